@@ -2,32 +2,25 @@
 
 import copy
 import dataclasses
-import itertools
 
-import numpy as np
 import pytest
 import torch
 
 from vestige import InputError
-from vestige.attacks.base import Adversary
-from vestige.attacks.budget import Budget, TooFewQueries
+from vestige.attacks.budget import TooFewQueries
 from vestige.attacks.suites import ATTACKS, SUITES, choose_attacks
 from vestige.attacks.transfer import OnShadows, TransferSettings
-from vestige.compute import Compute
+from vestige.contract import attacks as contract
+from vestige.contract.attacks import Trial, linear_model
 from vestige.ledger import Ledger
-from vestige.rng import Seed
-from vestige.runs.attacking import run_attack
-from vestige.runs.intercepting import run_interception
 from vestige.settings import configure
-from vestige.store import Store
-from vestige.targets.target import ACCESS_LEVELS, AccessDenied, Target
+from vestige.targets.target import Target
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 TINY = {"steps": 3, "gan.steps": 3, "gan.width": 4, "gan.batch": 8, "gan.largest_side": 16, "pool": 200, "width": 4}
 TINY |= {"shadow.steps": 2, "simba.images": 30, "simba.rounds": 3}
 TINY |= {f"stylegan2.{key}": value for key, value in {"steps": 2, "width": 4, "latent": 16, "largest_side": 16}.items()}
 TINY |= {"students.steps": 2, "students.arch": "cnn", "students.largest_side": 8, "selection_views": 2}
-CLASS_ATTACKS = [name for name, kind in ATTACKS.items() if hasattr(kind, "invert")]
 ON_SHADOWS = [f"{name} on {access}" for name in ("linear", "kedmi") for access in ("scores", "labels")]
 
 
@@ -36,91 +29,51 @@ def tiny(name):
     return {key: value for key, value in TINY.items() if key.split(".")[0] in fields}
 
 
-def linear_model(seed=0, inputs=1):
-    weights = torch.randn(inputs * 16, 4, generator=torch.Generator().manual_seed(seed))
-    centre = torch.tensor([[0, 0.1, 0.1, 0], *[[0, 0.3, 0.3, 0]] * 2, [0, 0.2, 0.1, 0]]).flatten().repeat(inputs)
-    return lambda x: (
-        (torch.nn.functional.adaptive_avg_pool2d(x, 4).flatten(1) - centre.to(x.device)) @ weights.to(x.device)
-    )
+def configured(name, changes=None):
+    name, _, less = name.partition(" on ")
+    chosen = configure(ATTACKS[name], tiny(name) | (changes or {}), "")
+    return OnShadows(chosen, TransferSettings(steps=max(3, chosen.steps), queries=300), less) if less else chosen
 
 
 @pytest.fixture
-def attack(read, digits, tmp_path):
+def attack(tmp_path):
     """Runs one attack in a store of its own, and gives its pixels and outcome."""
-    digit_images, folders = read(digits.few_public, labelled=False).images, itertools.count()
 
-    def run(name, changes=None, models=None, seed=0, access=None, device="cpu", public=digit_images, budget=None):
-        (folder := tmp_path / f"store{next(folders)}").mkdir()
-        name, _, less = name.partition(" on ")
-        chosen = configure(ATTACKS[name], tiny(name) | (changes or {}), "")
-        if less:
-            chosen = OnShadows(chosen, TransferSettings(steps=max(3, chosen.steps), queries=300), less)
-        if budget is not None:
-            chosen = chosen.within(Budget(budget, 2, len(public)))
-        store = Store(folder, Ledger())
-        target = Target(models or [linear_model(inputs=public.channels)], store.ledger, 4, access or chosen.access)
-        adversary = Adversary(target, public, Compute.choose(device), store, Seed(seed))
-        if name in CLASS_ATTACKS:
-            outcome = run_attack(name, chosen, adversary, [0, 1], [3, 1], budget)
-        else:
-            originals = public.subset(np.arange(10)).with_labels(np.repeat([0, 1], 5))
-            outcome = run_interception(name, chosen, adversary, originals, budget)
-        return outcome.reconstructions.pixels(np.arange(len(outcome.reconstructions))), outcome
+    def run(name, changes=None, models=None, **conditions):
+        outcome = Trial(configured(name, changes), tmp_path).run(models, **conditions)
+        return contract.pixels_of(outcome.reconstructions), outcome
 
     return run
 
 
 @pytest.mark.parametrize("name", [*ATTACKS, *ON_SHADOWS])
 class TestContract:
-    @pytest.mark.parametrize("shape", [(5, 5, 1), (20, 37, 3)])
-    def test_gives_each_class_its_images_at_the_input_size(self, attack, read, name, shape):
-        public = read(np.random.default_rng(0).integers(256, size=(30, *shape)), labelled=False).images
-        pixels, outcome = attack(name, public=public)
-        assert pixels.shape == (10, shape[2], *shape[:2])
-        assert outcome.reconstructions.labels.tolist() == outcome.prior_samples.labels.tolist() == [0] * 5 + [1] * 5
+    @pytest.mark.parametrize(
+        "clause",
+        [contract.takes_images_of_any_shape, contract.reports_every_query, contract.needs_the_access_that_it_declares],
+    )
+    def test_clause(self, tmp_path, name, clause):
+        clause(Trial(configured(name), tmp_path))
 
     @pytest.mark.parametrize("device", DEVICES)
-    def test_depends_on_its_seed_alone(self, attack, name, device):
-        first, _ = attack(name, device=device)
-        torch.rand(1)
-        assert torch.equal(first, attack(name, device=device)[0])
-        assert not torch.equal(first, attack(name, seed=1, device=device)[0])
+    def test_depends_on_its_seed_alone(self, tmp_path, name, device):
+        contract.depends_on_its_seed_alone(Trial(configured(name), tmp_path, device))
 
-    def test_does_better_than_its_control(self, attack, name):
+    def test_does_better_than_its_control(self, tmp_path, name):
         changes = {"steps": 40} | ({"gan.steps": 30} if "gan.steps" in tiny(name.split()[0]) else {})
-        _, outcome = attack(name, changes | ({"floor": 5, "rate": 0.05} if name in ("yang", "zhou") else {}))
+        changes |= {"floor": 5, "rate": 0.05} if name in ("yang", "zhou") else {}
+        contract.does_better_than_its_control(Trial(configured(name, changes), tmp_path))
 
-        def nearness(images):
-            images = images.read(np.arange(10))
-            if outcome.originals is not None:
-                return -(images - outcome.originals.read(np.arange(10))).square().mean()
-            logits = linear_model()(images).log_softmax(1)
-            return torch.stack([logits[:5, 3].mean(), logits[5:, 1].mean()])
-
-        assert (nearness(outcome.reconstructions) > nearness(outcome.prior_samples)).all()
-
-    def test_reports_every_image_that_the_model_saw(self, attack, name):
-        seen = []
-        _, outcome = attack(name, models=[lambda x: (seen.append(len(x)), linear_model()(x))[1]])
-        intercepted = 0 if outcome.originals is None else 20
-        assert outcome.preparing.queries + outcome.inverting.queries == sum(seen) - intercepted
-
-    @pytest.mark.parametrize("budget", [1777])
-    def test_plans_within_a_budget(self, attack, name, budget):
+    def test_plans_within_a_budget(self, attack, name):
         wasteful = {"simba.rounds": 500} if name == "zhou" else {} if name == "yang" or " " in name else {"steps": 9999}
-        _, outcome = attack(name, wasteful, budget=budget)
-        assert 100 <= outcome.preparing.queries + outcome.inverting.queries <= budget
+        _, outcome = attack(name, wasteful, budget=1777)
+        assert 100 <= outcome.preparing.queries + outcome.inverting.queries <= 1777
         with pytest.raises(TooFewQueries):
             attack(name, budget=20)
 
 
 @pytest.mark.parametrize("name", ATTACKS)
 class TestRegisteredAttacks:
-    def test_needs_the_access_that_it_declares(self, attack, name):
-        for less in ACCESS_LEVELS[: ACCESS_LEVELS.index(ATTACKS[name].access)]:
-            with pytest.raises(AccessDenied):
-                attack(name, access=less)
-
     @pytest.mark.parametrize("device", DEVICES)
     def test_leaves_the_users_model_as_it_came(self, tiny_audit, network, name, device):
         network.train()

@@ -19,11 +19,13 @@ from vestige.ledger import Ledger
 from vestige.report.page import render_report
 from vestige.report.wording import finding_of
 from vestige.rng import Seed
+from vestige.runs.engine import engine_for
 from vestige.runs.folder import claim_folder
 from vestige.runs.inputs import Request, load_inputs
 from vestige.runs.options import Options
 from vestige.runs.pipeline import run_audit
 from vestige.runs.planning import check_settings, plan
+from vestige.runs.plugging import Files, plugged_in
 from vestige.runs.publishing import folder_names, publish
 from vestige.runs.result import AuditResult
 from vestige.settings import Changes, Effort, configure, configure_owner
@@ -60,12 +62,15 @@ def audit(
     skip_accuracy_check: bool = False,
     trust: bool = False,
     private_images: bool = True,
+    ray: str | None = None,
+    plugins: Files = None,
 ) -> AuditResult:
     """Shows what `model` gives away about `private` to someone who has the model and `public`.
 
     `model` is a module, a callable, anything that the command line takes as MODEL, or a
     list of these. Data is a path, `(images, labels)`, an array (public only) or a torch dataset. The other
-    arguments are the command line's options; `settings` is `--set`, as `{"linear.steps": 200}`.
+    arguments are the command line's options; `settings` is `--set`, as `{"linear.steps": 200}`, and
+    `plugins` is `--plugin`.
 
     Raises `InputError` for bad input, before any training.
     """
@@ -84,6 +89,7 @@ def audit(
         "device": device,
         "threads": threads,
         "precision": precision,
+        "ray": ray,
         "plain": plain,
         "skip_accuracy_check": skip_accuracy_check,
         "trust": trust,
@@ -91,14 +97,15 @@ def audit(
     }
     options = configure(Options, given, "--")
     request = Request(*_models_and_weights(model, weights), private, public, judge)
-    if out is not None:
-        return _audit_into(Path(out).expanduser(), request, options, settings or {})
-    folder = Path(tempfile.mkdtemp(prefix="vestige-"))
-    try:
-        result = _audit_into(folder, request, options, settings or {})
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+    with plugged_in(plugins):
+        if out is not None:
+            return audit_into(Path(out).expanduser(), request, options, settings or {})
+        folder = Path(tempfile.mkdtemp(prefix="vestige-"))
+        try:
+            result = audit_into(folder, request, options, settings or {})
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
     weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
     return result
 
@@ -116,15 +123,22 @@ def _models_and_weights(model: Any, weights: Any) -> tuple[list[Any], list[Any]]
     return models, files
 
 
-def _audit_into(folder: Path, request: Request, options: Options, changes: Changes) -> AuditResult:
+def audit_into(
+    folder: Path, request: Request, options: Options, changes: Changes, shelf: Path | None = None
+) -> AuditResult:
+    """Audits that are given one `shelf` share their work."""
     check_settings(options, changes)
     metrics = configure_owner(MetricSettings, "metrics", options.effort, changes)
     served = configure_owner(OutputDefence, "outputs", options.effort, changes)
     compute = Compute.choose(options.device, options.precision, options.plain)
+    if options.ray is not None and compute.device.index:
+        raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
     with claim_folder(folder, "run") as work, repeatable(options.threads), Seed(0).as_global(compute.device):
-        store = Store(work, Ledger())
+        store = Store(work, Ledger(), shelf=shelf)
         inputs = load_inputs(request, options, metrics, served, store, compute)
-        findings, pairs = run_audit(inputs, *plan(inputs, options, changes), options, store, compute)
+        planned = plan(inputs, options, changes)
+        with engine_for(options.ray, options.threads) as engine:
+            findings, pairs = run_audit(inputs, *planned, options, store, compute, engine)
         results = findings.results
         results["finding"] = finding_of(results)
         names = folder_names([described["name"] for described in results["classes"]])

@@ -1,10 +1,8 @@
 """The command line. Commands import torch when they run, so that `--help` is instant."""
 
-import dataclasses
 import sys
-import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -35,6 +33,13 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="OWNER.KEY=VALUE", help="See `vestige list --settings`.")
 ]
 Precision = Annotated[Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it.")]
+Plugins = Annotated[
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="Repeatable. Your own attacks, defences or metrics."),
+]
+Ray = Annotated[
+    str | None, Option(metavar="local|ADDRESS", help="Start a Ray cluster, or join one. --threads is then per worker.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -105,6 +110,8 @@ def audit(
     no_private_images: Annotated[
         bool, Option("--no-private-images", help="Keep all pictures out of the report.")
     ] = False,
+    ray: Ray = None,
+    plugins: Plugins = None,
 ) -> None:
     """Attack a model, judge the results against controls, and write a report."""
     from vestige import auditing
@@ -136,6 +143,8 @@ def audit(
         skip_accuracy_check=skip_accuracy_check,
         trust=trust,
         private_images=not no_private_images,
+        ray=ray,
+        plugins=plugins,
     )
     _print_summary(result)
     if fail_on and {"leaks", "inconclusive"} & set(result.verdicts.values()):
@@ -161,8 +170,10 @@ def train(
     device: Device = "auto",
     threads: Threads = None,
     precision: Precision = "auto",
+    plugins: Plugins = None,
 ) -> None:
     """Train a classifier, and save it as a model folder that `audit` takes."""
+    from vestige.runs.plugging import plugged_in
     from vestige.settings import configure, parse_assignments
     from vestige.train import TrainOptions, train_model
 
@@ -177,9 +188,9 @@ def train(
         "augment": augment,
     }
     running = {"seed": seed, "device": device, "threads": threads, "precision": precision}
-    saved = train_model(
-        data, out, configure(TrainOptions, recipe | running, "--"), parse_assignments(assignments or ())
-    )
+    options = configure(TrainOptions, recipe | running, "--")
+    with plugged_in(plugins):
+        saved = train_model(data, out, options, parse_assignments(assignments or ()))
     tested = "" if saved.test_accuracy is None else f", {saved.test_accuracy:.2%} on the test images"
     print(f"Saved {out}: {saved.train_accuracy:.2%} right on the training images{tested}.")
     for name, value in (saved.defence or {}).get("measured", {}).items():
@@ -229,56 +240,41 @@ def compare(
     print(f"Comparison: {out}")
 
 
+@app.command()
+def bench(
+    recipe: Annotated[Path, Argument(metavar="RECIPE.toml", help="The data, models, attacks and tables.")],
+    data: Annotated[Path, Option(metavar="DIR", help="The folder that the recipe's paths start from.")],
+    out: Annotated[Path, Option(metavar="DIR", help="For the tables, models and runs. The same command resumes it.")],
+    table: Annotated[list[str] | None, Option(metavar="NAME", help="Repeatable. Default: every table.")] = None,
+    seeds: Annotated[str | None, Option(metavar="0,1,2", help="In place of the recipe's.")] = None,
+    assignments: Assignments = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its time, and train nothing.")] = False,
+    device: Device = "auto",
+    threads: Threads = None,
+    precision: Precision = "auto",
+    ray: Ray = None,
+    plugins: Plugins = None,
+) -> None:
+    """Run a recipe's grid of audits, and write its tables beside the paper's values."""
+    from vestige.bench import benching
+    from vestige.settings import configure, parse_assignments
+
+    given = {"table": table, "seeds": seeds, "device": device, "threads": threads, "precision": precision, "ray": ray}
+    request = recipe, data, out, configure(benching.BenchOptions, given, "--"), parse_assignments(assignments or ())
+    print((benching.rehearse if dry_run else benching.bench)(*request, plugins or []))
+
+
 @app.command("list")
 def list_choices(
     settings: Annotated[bool, Option("--settings", help="Show every key of --set, by effort.")] = False,
+    plugins: Plugins = None,
 ) -> None:
     """Show the attacks, the defences, the default suites and the architectures."""
-    from vestige.attacks.suites import ATTACKS, SUITES
-    from vestige.data.layouts import LAYOUTS
-    from vestige.defences.catalogue import DEFENCES
-    from vestige.nets.architectures import ARCHITECTURES
-    from vestige.prior import PRIOR_SETTINGS, prior_settings
-    from vestige.runs.planning import SETTINGS_OWNERS
-    from vestige.settings import configure_owner
+    from vestige import listing
+    from vestige.runs.plugging import plugged_in
 
-    efforts = SUITES["white-box"]
-    if settings:
-        print(f"{'':<32}" + "".join(f"{effort:<16}" for effort in efforts))
-        for name, kind in SETTINGS_OWNERS.items():
-            columns = [_flat(name, dataclasses.asdict(configure_owner(kind, name, e, {}))) for e in efforts]
-            for key in columns[0]:
-                print(f"{key:<32}" + "".join(f"{column[key]:<16}" for column in columns))
-        others = {"train": {name: kind() for name, kind in DEFENCES.items()}}
-        for command, owners in (
-            others | {"prior": {name: prior_settings(name, {}) for name in PRIOR_SETTINGS}}
-        ).items():
-            print(f"\nvestige {command}")
-            for name, chosen in owners.items():
-                for key, value in _flat(name, dataclasses.asdict(chosen)).items():
-                    print(f"{key:<32}{value}")
-        return
-    print("Attacks, and the access that each needs. With less, a white-box attack runs on shadows.")
-    for name, attack in ATTACKS.items():
-        print(f"  {name:<10}{attack.access:<11}{attack.__doc__}")
-    print("\nDefences of `vestige train`. For a served model, audit with --set outputs.top, .decimals or .noise.")
-    for name, defence in DEFENCES.items():
-        print(f"  {name:<13}{defence.__doc__}")
-    print("\nDefault suites, lead attack first")
-    for access, suites in SUITES.items():
-        for effort, suite in suites.items():
-            variants = [" ".join([name, *(f"{k}={v}" for k, v in changes.items())]) for name, changes in suite.items()]
-            print(f"  {access:<11}{effort:<10}{'; '.join(variants)}")
-    for title, names in (("Architectures", ARCHITECTURES), ("Data set layouts, as NAME:PATH", LAYOUTS)):
-        print(f"\n{title}", *textwrap.wrap(", ".join(names), 100, break_on_hyphens=False), sep="\n  ")
-
-
-def _flat(key: str, value: Any) -> dict[str, str]:
-    if isinstance(value, tuple):
-        return {key: ",".join(map(str, value)) or "none"}
-    if not isinstance(value, dict):
-        return {key: f"{value:.4g}" if isinstance(value, float) else str(value).lower()}
-    return {k: v for name, inner in value.items() for k, v in _flat(f"{key}.{name}", inner).items()}
+    with plugged_in(plugins):
+        print(*(listing.settings() if settings else listing.choices()), sep="\n")
 
 
 def _print_summary(result: "AuditResult") -> None:

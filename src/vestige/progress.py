@@ -36,13 +36,13 @@ def progress(title: str, total: float, done: float = 0) -> Iterator[Advance]:
         if now - last_line >= SECONDS_BETWEEN_LINES and done_at_start < done < total:
             last_line = now
             seconds_left = (now - start) * (total - done) / (done - done_at_start)
-            console.print(f"{title}: {done / total:.0%}, {_duration(seconds_left)} left")
+            console.print(f"{title}: {done / total:.0%}, {duration(seconds_left)} left")
 
     yield advance
-    console.print(f"{title}: done in {_duration(time.monotonic() - start)}")
+    console.print(f"{title}: done in {duration(time.monotonic() - start)}")
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -6,7 +6,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +45,8 @@ class Artefact:
 
     path: Path
     ledger: Ledger
+    is_contested: bool = False
+    """Whether another process may be making it too."""
 
     def save(self, value: object, cost: Cost) -> None:
         # Through memory, because torch reports a full disk as a corrupt stream.
@@ -63,28 +65,46 @@ class Artefact:
         return Artefact(self.path.with_suffix(".checkpoint"), self.ledger)
 
     def get(self, build: Callable[[], T]) -> T:
-        if self.path.exists():
-            value: T = self.load()
-        else:
-            start = self.ledger.now()
-            value = build()
-            self.save(value, self.ledger.since(start))
-        self.checkpoint.path.unlink(missing_ok=True)
+        with self._alone():
+            if self.path.exists():
+                value: T = self.load()
+            else:
+                start = self.ledger.now()
+                value = build()
+                self.save(value, self.ledger.since(start))
+            self.checkpoint.path.unlink(missing_ok=True)
         return value
+
+    def put(self, value: object, cost: Cost) -> None:
+        """For what was made elsewhere."""
+        with self._alone():
+            self.save(value, cost)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        start = self.ledger.now()
+        with filelock.FileLock(self.path.with_suffix(".lock")) if self.is_contested else nullcontext():
+            # The other process's time comes with the artefact, and must not count twice.
+            self.ledger.replay(Cost(0, -self.ledger.since(start).seconds))
+            yield
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    """This process's own."""
     ledger: Ledger
     scope: str = ""
+    shelf: Path | None = None
+    """Holds the artefacts in place of `folder`, for other processes to use as well."""
 
     def within(self, *inputs: object) -> "Store":
         """A store whose every key also depends on `inputs`."""
-        return Store(self.folder, self.ledger, key_of(self.scope, *inputs))
+        return dataclasses.replace(self, scope=key_of(self.scope, *inputs))
 
     def artefact(self, name: str, *inputs: object) -> Artefact:
-        return Artefact(self.folder / f"{name}-{key_of(self.scope, *inputs)}.pt", self.ledger)
+        path = (self.shelf or self.folder) / f"{name}-{key_of(self.scope, *inputs)}.pt"
+        return Artefact(path, self.ledger, self.shelf is not None)
 
 
 def shared_folder() -> Path:
@@ -96,11 +116,3 @@ def shared_folder() -> Path:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Set XDG_CACHE_HOME to a folder for trained priors.") from None
     return folder
-
-
-@contextmanager
-def shared_artefact(name: str, ledger: Ledger, *inputs: object) -> Iterator[Artefact]:
-    """Waits while another process is making the same one."""
-    artefact = Store(shared_folder(), ledger).artefact(name, *inputs)
-    with filelock.FileLock(artefact.path.with_suffix(".lock")):
-        yield artefact

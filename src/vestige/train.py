@@ -31,6 +31,7 @@ from vestige.targets.model import Metadata
 from vestige.targets.model_folder import DESCRIPTION, WEIGHTS, Description, read_description, save_model_folder
 from vestige.training.classifier import fit_by
 from vestige.training.pretrained import copy_all_but_head
+from vestige.user_code import source_hash
 
 DEFAULT_EPOCHS = 30
 DEFAULT_STEPS = range(1000, 3001)
@@ -59,7 +60,7 @@ class TrainOptions:
 
 
 def train_model(data: Any, out: Path, options: TrainOptions, changes: Changes | None = None) -> Description:
-    build, defence = ARCHITECTURES[options.arch].build, _defence(options.defence, changes or {})
+    build, defence = ARCHITECTURES[options.arch].build, defence_of(options.defence, changes or {})
     compute, seed = Compute.choose(options.device, options.precision), Seed(options.seed).child("train")
     source = None if options.pretrained is None else load_model(options.pretrained)
     known = Metadata() if source is None else source.metadata
@@ -87,7 +88,9 @@ def train_model(data: Any, out: Path, options: TrainOptions, changes: Changes | 
         recipe = {"steps": steps, "rate": options.rate, "augment": options.augment, "seed": options.seed}
         start = source and (weights_digest(network), mean, std)
         scope = images.fingerprint, training.fingerprint, compute.describe()
-        artefact = store.artefact("model", options.arch, recipe, options.defence, defence, start, *scope)
+        artefact = store.artefact(
+            "model", options.arch, recipe, options.defence, defence, start, *scope, *source_hash(defence)
+        )
         if (description := _finished(out, artefact.path.stem, classes.names)) is None:
             title, stepper = f"Training {options.arch}", partial(defence.stepper, job)
             fit_by(title, network, stepper, steps, options.rate, artefact, seed, compute)
@@ -113,7 +116,7 @@ def train_model(data: Any, out: Path, options: TrainOptions, changes: Changes | 
     return description
 
 
-def _defence(name: str | None, changes: Changes) -> Defence:
+def defence_of(name: str | None, changes: Changes) -> Defence:
     kind = Defence if name is None else DEFENCES[name]
     require_owners(changes, [name] if name else [], f"training with {name or 'no --defence'}")
     return configure_owner(kind, name or "", "standard", changes)

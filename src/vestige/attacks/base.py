@@ -1,8 +1,7 @@
 """What an attack is, and what it is given."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -17,7 +16,7 @@ from vestige.priors.base import Prior
 from vestige.progress import progress
 from vestige.rng import Seed
 from vestige.settings import Presets
-from vestige.store import Artefact, Store, shared_artefact
+from vestige.store import Artefact, Store, shared_folder
 from vestige.targets.target import Access, Target
 
 STANDARDISING_IMAGES = 500
@@ -35,10 +34,10 @@ class Adversary:
     """Its keys already cover the target, the access, the public images, the seed and the precision."""
     seed: Seed
 
-    def shared(self, name: str, *inputs: object) -> AbstractContextManager[Artefact]:
+    def shared(self, name: str, *inputs: object) -> Artefact:
         """For work that depends on the public images and not on the target, and so serves other audits too."""
         scope = self.public.fingerprint, self.seed, self.compute.describe()
-        return shared_artefact(name, self.store.ledger, *scope, *inputs)
+        return replace(self.store, scope="", shelf=shared_folder()).artefact(name, *scope, *inputs)
 
     def rows_per_batch(self, prior: Prior) -> int:
         return self.compute.rows_per_batch(self.public.size, prior.activations)

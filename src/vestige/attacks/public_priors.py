@@ -43,7 +43,7 @@ PAPER_STYLEGAN = {
 QUICK_STYLEGAN = {"stylegan2.steps": 300, "stylegan2.largest_side": 32}
 
 
-def pca_prior(adversary: Adversary, components: int, largest_side: int) -> PcaPrior:
+def pca_prior(adversary: Adversary, components: int, largest_side: int = 64) -> PcaPrior:
     public, device = adversary.public, adversary.compute.device
     artefact = adversary.store.artefact("pca", shrunk(public.size, largest_side), components)
     fields = artefact.get(lambda: fit_pca(public, components, largest_side, adversary.seed.child("pca"), device))
@@ -52,14 +52,13 @@ def pca_prior(adversary: Adversary, components: int, largest_side: int) -> PcaPr
 
 def wgan_prior(adversary: Adversary, gan: GanSettings) -> DcganPrior:
     public, seed, compute = adversary.public, adversary.seed.child("gan"), adversary.compute
-    with adversary.shared("wgan", gan) as artefact:
-        return DcganPrior(train_gan("Training GMI's GAN", gan, public, None, artefact, seed, compute), compute)
+    artefact = adversary.shared("wgan", gan)
+    return DcganPrior(train_gan("Training GMI's GAN", gan, public, None, artefact, seed, compute), compute)
 
 
 def stylegan2_prior(adversary: Adversary, gan: StyleGanSettings) -> StyleGanPrior:
     public, seed, compute = adversary.public, adversary.seed.child("stylegan2"), adversary.compute
-    with adversary.shared("stylegan2", gan) as artefact:
-        return StyleGanPrior(train_stylegan2(gan, public, artefact, seed, compute), compute)
+    return StyleGanPrior(train_stylegan2(gan, public, adversary.shared("stylegan2", gan), seed, compute), compute)
 
 
 @settings
@@ -100,7 +99,7 @@ class OnAnyPrior:
         elif self.prior == "dcgan":
             prior = wgan_prior(adversary, self.gan)
         else:
-            prior = pca_prior(adversary, self.components, 64)
+            prior = pca_prior(adversary, self.components)
         return Framed(prior, self.crop, adversary.public.size, adversary.public.channels)
 
 

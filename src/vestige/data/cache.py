@@ -21,7 +21,7 @@ def decode_all(surveyed: Survey, geometry: Geometry, store: Store, title: str) -
     """The images in their source's order, all labelled 0."""
     artefact = store.artefact("images", surveyed.content_hash, geometry)
     file = artefact.path.with_suffix(".pixels")
-    if not file.exists():
+    if artefact.path.exists() and not file.exists():
         artefact.path.unlink(missing_ok=True)
     digests = artefact.get(lambda: _write_pixels(surveyed, geometry, file, title)).numpy()
     rows = np.arange(len(surveyed))

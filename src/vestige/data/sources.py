@@ -22,6 +22,8 @@ LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
 
 def open_source(data: Any, role: str, labelled: bool) -> Source:
     """`role` names data that has no file name of its own."""
+    if isinstance(data, Source):
+        return data
     if isinstance(data, str | os.PathLike):
         return _open_path(os.fspath(data), labelled)
     if isinstance(data, np.ndarray | torch.Tensor):

@@ -17,7 +17,7 @@ from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.ops.views import conform, shrunk
 from vestige.rng import Seed
 from vestige.settings import Presets, settings
-from vestige.store import Store
+from vestige.store import Store, key_of
 from vestige.targets.classifier import Classifier
 from vestige.training.classifier import Draw, augment, balanced_draw, fit, may_mirror
 
@@ -115,7 +115,7 @@ def _quick_to_draw(images: ImageSet, size: tuple[int, int], draws: int, store: S
         return images
     small = (to_pixels(conform(batch, size, images.channels)) for batch in images.batches(16))
     batches = zip(small, torch.from_numpy(images.labels).split(16), strict=True)
-    return ImageSet.write(store.artefact("small", images.fingerprint, size).path.with_suffix(".pixels"), batches)
+    return ImageSet.write(store.folder / f"small-{key_of(images.fingerprint, size)}.pixels", batches)
 
 
 def _margin_loss(logits: Tensor, labels: Tensor) -> Tensor:

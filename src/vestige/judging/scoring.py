@@ -1,5 +1,6 @@
 """What the judge makes of a set of images that are each meant to show a class."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from vestige.judging.judge import Judge
 from vestige.metrics.fid import frechet_distance
 from vestige.metrics.manifolds import NEIGHBOURS, manifold_figures
 from vestige.metrics.neighbours import nearest_in_class
+from vestige.metrics.plugged import METRICS, Sample
 from vestige.metrics.rates import mean_per_class, rank_of, wilson_interval
 from vestige.metrics.verifier import Verifier
 from vestige.ops.views import conform, reframe, shrunk
@@ -25,6 +27,7 @@ from vestige.store import Store
 
 MOST_REAL_IMAGES_FOR_FID = 10_000
 MOST_FOR_MANIFOLDS = 1000
+MOST_PIXELS_IN_SAMPLE = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,7 @@ class Scorer:
             "fid": self._fid(features, scores.images.labels),
             "fid_of_successes": self._fid(features[scores.rank == 0], scores.images.labels),
             **self._manifolds(features, scores.images.labels),
+            **({"metrics": self._plugged_metrics(scores)} if METRICS else {}),
             **{key: value for extra in self._extras for key, value in extra(scores.images).items()},
         }
 
@@ -183,6 +187,20 @@ class Scorer:
         ]
         keys = "precision", "recall", "density", "coverage"
         return {key: float(np.mean([figures[key] for figures in each])) if each else None for key in keys}
+
+    def _plugged_metrics(self, scores: Scores) -> dict[str, float | None]:
+        """Means over the classes. A metric that is NaN for every class is unavailable."""
+
+        def sample(images: ImageSet, features: Tensor, label: int) -> Sample:
+            rows = np.flatnonzero(images.labels == label)[: MOST_PIXELS_IN_SAMPLE // math.prod(images.size)]
+            return Sample(images.read(rows), features[rows])
+
+        values = []
+        for label in np.unique(scores.images.labels):
+            sides = (scores.images, scores.features), (self.private, self._private_features)
+            values.append([float(metric(*(sample(*side, label) for side in sides))) for metric in METRICS.values()])
+        means = torch.tensor(values, dtype=torch.float64).nanmean(0).tolist()
+        return {name: mean if math.isfinite(mean) else None for name, mean in zip(METRICS, means, strict=True)}
 
     def _fid(self, features: Tensor, labels: np.ndarray) -> dict[str, Any]:
         real, _ = self._real(labels)

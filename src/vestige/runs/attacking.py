@@ -16,6 +16,10 @@ from vestige.ledger import Cost
 from vestige.ops.search import Search
 from vestige.ops.views import conform
 from vestige.progress import Advance, progress
+from vestige.runs.engine import HERE, LOCAL, Engine
+from vestige.targets.target import OverBudget
+
+KINDS = "shard", "worker"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Outcome:
     originals: ImageSet | None = None
     """For an attack that recovers single inputs, the image behind each reconstruction."""
     facts: Mapping[str, Any] = field(default_factory=dict)
+    workers: Sequence[str] = (LOCAL,)
+    """Of each unit of its work."""
 
 
 def run_attack(
@@ -37,21 +43,18 @@ def run_attack(
     classes: Sequence[int],
     outputs: Sequence[int],
     max_queries: int | None = None,
+    engine: Engine = HERE,
 ) -> Outcome:
     """`classes` label the images; `outputs` are the target's for them."""
     adversary = replace(adversary, target=adversary.target.limited_to(max_queries))
     ledger, compute = adversary.store.ledger, adversary.compute
     per_shard = max(1, compute.rows_per_batch(adversary.public.size) // attack.rows_per_class)
     shards = np.array_split(np.arange(len(classes)), -(-len(classes) // per_shard))
-    artefacts = [adversary.store.artefact("shard", name, attack, [outputs[i] for i in shard]) for shard in shards]
+    units = [tuple(outputs[i] for i in shard) for shard in shards]
+    found, makers = ({unit: adversary.store.artefact(kind, name, attack, unit) for unit in units} for kind in KINDS)
 
     def labels_of(shard: np.ndarray) -> Tensor:
         return torch.tensor([classes[i] for i in shard]).repeat_interleave(attack.images)
-
-    def reconstructions(advance: Advance) -> Iterator[tuple[Tensor, Tensor]]:
-        for shard, artefact in zip(shards, artefacts, strict=True):
-            invert = partial(_invert, name, attack, prepared, adversary, [outputs[i] for i in shard], advance)
-            yield artefact.get(invert), labels_of(shard)
 
     @torch.no_grad()
     def prior_samples() -> Iterator[tuple[Tensor, Tensor]]:
@@ -65,27 +68,43 @@ def run_attack(
     start = ledger.now()
     with adversary.seed.child("prepare").as_global(compute.device):
         prepared = attack.prepare(adversary)
-    preparing, start = ledger.since(start), ledger.now()
+    preparing, work_per_class = ledger.since(start), attack.rows_per_class * attack.steps
 
-    work_per_class = attack.rows_per_class * attack.steps
-    done = sum(len(shard) for shard, artefact in zip(shards, artefacts, strict=True) if artefact.path.exists())
+    left = [unit for unit in units if not found[unit].path.exists()]
+    done = len(classes) - sum(map(len, left))
     with progress(f"Inverting with {name}", len(classes) * work_per_class, done * work_per_class) as advance:
-        found = ImageSet.write(adversary.store.folder / f"{name}.pixels", reconstructions(advance))
-    inverting = ledger.since(start)
+        invert = partial(_invert, name, attack, prepared, adversary, advance if engine is HERE else lambda _: None)
+        for unit, (pixels, cost), worker in engine.map(invert, left, compute.device.type == "cuda"):
+            makers[unit].get(lambda worker=worker: worker)  # type: ignore[misc]
+            found[unit].put(pixels, cost)
+            advance(0 if engine is HERE else len(unit) * work_per_class)
+
+    start = ledger.now()
+    batches = ((found[unit].load(), labels_of(shard)) for unit, shard in zip(units, shards, strict=True))
+    images, inverting = ImageSet.write(adversary.store.folder / f"{name}.pixels", batches), ledger.since(start)
+    if max_queries is not None and preparing.queries + inverting.queries > max_queries:
+        raise OverBudget(f"{name} made more queries than it planned, and passed --max-queries.")
     unoptimised = ImageSet.write(adversary.store.folder / f"{name}-prior.pixels", prior_samples())
-    return Outcome(attack, found, unoptimised, preparing, inverting)
+    workers = [makers[unit].get(lambda: LOCAL) for unit in units]
+    return Outcome(attack, images, unoptimised, preparing, inverting, workers=workers)
 
 
 def _invert(
-    name: str, attack: ClassAttack, prepared: Prepared, adversary: Adversary, outputs: list[int], advance: Advance
-) -> Tensor:
-    device, seed = adversary.compute.device, adversary.seed.child("search", *outputs)
-    rows = adversary.rows_per_batch(prepared.prior)
+    name: str, attack: ClassAttack, prepared: Prepared, adversary: Adversary, advance: Advance, outputs: tuple[int, ...]
+) -> tuple[Tensor, Cost]:
+    """Its cost is taken off the ledger, to be counted wherever the images are loaded."""
+    device, seed, ledger = adversary.compute.device, adversary.seed.child("search", *outputs), adversary.store.ledger
+    rows, start = adversary.rows_per_batch(prepared.prior), ledger.now()
     with seed.child("model").as_global(device):
         images = attack.invert(
             prepared, Search(torch.tensor(outputs, device=device), seed.generator(device), rows, advance)
         )
-    return delivered(name, images, adversary.public)
+    wanted = len(outputs) * attack.images
+    if not isinstance(images, Tensor) or images.ndim != 4 or len(images) != wanted:
+        raise InputError(f"{name} must give {wanted} images for {len(outputs)} classes, as one NCHW tensor.")
+    pixels, cost = delivered(name, images, adversary.public), ledger.since(start)
+    ledger.replay(Cost(-cost.queries, -cost.seconds))
+    return pixels, cost
 
 
 def delivered(name: str, images: Tensor, like: ImageSet) -> Tensor:

@@ -39,6 +39,7 @@ class Options:
     device: Annotated[str, BeforeValidator(str)] = "auto"
     threads: PositiveInt | None = None
     precision: Precision = "auto"
+    ray: str | None = None
     plain: bool = False
     skip_accuracy_check: bool = False
     trust: bool = False

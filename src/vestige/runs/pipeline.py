@@ -21,10 +21,11 @@ from vestige.judging.scoring import Scorer
 from vestige.judging.second_judge import train_second_judge
 from vestige.judging.verdicts import FEWEST_CALIBRATION_IMAGES
 from vestige.ledger import Ledger
-from vestige.progress import progress
+from vestige.progress import console, progress
 from vestige.rng import Seed
 from vestige.runs.attacking import run_attack
 from vestige.runs.cautions import cautions_of, doubts_of
+from vestige.runs.engine import Engine, described
 from vestige.runs.findings import AuditedClass, Findings, assess
 from vestige.runs.inputs import Inputs
 from vestige.runs.intercepting import choose_inputs, run_interception
@@ -34,6 +35,7 @@ from vestige.runs.planning import MOST_PUBLIC_IMAGES
 from vestige.store import Store
 from vestige.targets.target import Access, Target
 from vestige.targets.tuning import tune
+from vestige.user_code import source_hash
 from vestige.version import __version__
 
 FORMAT = 1
@@ -48,6 +50,7 @@ def run_audit(
     options: Options,
     store: Store,
     compute: Compute,
+    engine: Engine,
 ) -> tuple[Findings, Pairs | None]:
     seed, most_public = Seed(options.seed), MOST_PUBLIC_IMAGES[options.effort]
     store = store.within(options.seed, compute.describe())
@@ -61,6 +64,7 @@ def run_audit(
     outputs = [inputs.targets[0].outputs[label] for label in inputs.audited]
     adversary_with = cache(lambda access: _adversary(access, inputs, public, store, seed, compute))
     strongest, precisions = adversary_with(inputs.access)
+    _check_workers(engine, strongest, attacks)
     with seed.child("model").as_global(compute.device):
         artefact = strongest.store.artefact("lookalikes", calibration.fingerprint, outputs)
         positions = artefact.get(lambda: find_lookalikes(strongest, calibration, outputs))
@@ -69,8 +73,10 @@ def run_audit(
     outcomes = {}
     for name, attack in attacks.items():
         adversary, _ = adversary_with(attack.access)
+        if code := source_hash(getattr(attack, "attack", attack)):
+            adversary = replace(adversary, store=adversary.store.within(code))
         if isinstance(attack, ClassAttack):
-            outcomes[name] = run_attack(name, attack, adversary, inputs.audited, outputs, options.max_queries)
+            outcomes[name] = run_attack(name, attack, adversary, inputs.audited, outputs, options.max_queries, engine)
         else:
             originals = choose_inputs(inputs.private, held_out, inputs.audited, attack.images)
             outcomes[name] = run_interception(name, attack, adversary, originals, options.max_queries)
@@ -108,7 +114,21 @@ def run_audit(
         "other_queries": store.ledger.queries - attack_queries,
     }
     results = {"format": FORMAT, **findings.results, "cautions": cautions_of(inputs, options, judge), "run": run}
+    results["workers"] = described(worker for outcome in outcomes.values() for worker in outcome.workers)
     return replace(findings, results=results), pairs
+
+
+def _check_workers(engine: Engine, adversary: Adversary, attacks: Mapping[str, Attack]) -> None:
+    target, shape, device = (
+        adversary.target,
+        (adversary.public.channels, *adversary.public.size),
+        adversary.compute.device,
+    )
+    if engine.gpus and device.type == "cpu":
+        console.print("The search runs on CPUs, as this process does. To use the cluster's GPUs, start on one of them.")
+    engine.check(
+        "The model", lambda: (attacks, target.labels(torch.zeros(2, *shape, device=device))), device.type == "cuda"
+    )
 
 
 def _adversary(

@@ -20,8 +20,7 @@ from vestige.settings import Changes, Effort, changes_for, configure_owner, requ
 MOST_PUBLIC_IMAGES: dict[Effort, int] = {"quick": 10_000, "standard": 40_000, "paper": 200_000}
 """What the adversary is given. Half as many calibrate the verifier."""
 FALLBACK = "fallback"
-SETTINGS_OWNERS: dict[str, Any] = {
-    **ATTACKS,
+OTHER_OWNERS: dict[str, Any] = {
     "shadow": TransferSettings,
     "judge": JudgeSettings,
     "metrics": MetricSettings,
@@ -38,7 +37,7 @@ def check_settings(options: Options, changes: Changes) -> None:
     if options.prior is not None:
         with problems.gather():
             read_generator(Path(options.prior.path))
-    for owner, kind in SETTINGS_OWNERS.items():
+    for owner, kind in (ATTACKS | OTHER_OWNERS).items():
         if changes_for(owner, changes):
             with problems.gather():
                 configure_owner(kind, owner, options.effort, changes)

@@ -31,6 +31,8 @@ NOTHING_GIVEN = Metadata()
 
 def load_model(model: Any, weights_file: Any = None, given: Metadata = NOTHING_GIVEN, trust: bool = False) -> Model:
     """`given` holds the user's flags, which override what the model says of itself."""
+    if isinstance(model, Model):
+        return model
     weights = None if weights_file is None else Weights.read(Path(weights_file).expanduser())
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)

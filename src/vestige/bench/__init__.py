@@ -1,0 +1,1 @@
+"""`vestige bench`: a recipe becomes cells, cells become audits, and audits become tables."""

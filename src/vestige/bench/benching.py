@@ -1,0 +1,164 @@
+"""`vestige bench`: plans a recipe, does its units of work, and writes its tables."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PositiveInt
+
+from vestige.bench.estimate import seconds_for
+from vestige.bench.formats import as_csv, as_latex, as_markdown
+from vestige.bench.grid import Grid, spread, units_of
+from vestige.bench.recipe import Seeds, read_recipe
+from vestige.bench.resolving import Resolver
+from vestige.bench.tabulating import tabulate
+from vestige.bench.units import Cell, PriorTraining, Running, Training, Unit, attempt
+from vestige.compute import Compute, Precision, repeatable
+from vestige.errors import InputError
+from vestige.ledger import Ledger
+from vestige.progress import console, duration
+from vestige.runs.engine import LOCAL, Engine, described, engine_for
+from vestige.runs.folder import claim_folder
+from vestige.runs.plugging import plugged_in
+from vestige.settings import Changes, settings
+from vestige.store import Store, write_atomically
+from vestige.version import __version__
+
+FORMAT = 1
+KINDS = {Training: "Models", PriorTraining: "Priors", Cell: "Audits"}
+
+
+@settings
+class BenchOptions:
+    table: tuple[str, ...] | None = None
+    seeds: Seeds | None = None
+    device: Annotated[str, BeforeValidator(str)] = "auto"
+    threads: PositiveInt | None = None
+    precision: Precision = "auto"
+    ray: str | None = None
+
+    @property
+    def how(self) -> Running:
+        return {"device": self.device, "threads": self.threads, "precision": self.precision}
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    out: Path
+    grids: list[Grid]
+    units: list[Unit]
+    plugins: list[Path]
+    missing: list[Path]
+
+
+@contextmanager
+def planned(
+    file: Path, data: Path, out: Path, options: BenchOptions, changes: Changes, plugins: Sequence[Path]
+) -> Iterator[Plan]:
+    """Paths become absolute, since workers start in other folders."""
+    file, data, out = (path.expanduser().absolute() for path in (file, data, out))
+    recipe = read_recipe(file)
+    if options.ray is not None and options.device.startswith("cuda:"):
+        raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
+    files = [*(path.expanduser().absolute() for path in plugins), *(file.parent / name for name in recipe.plugins)]
+    with plugged_in(files):
+        resolver = Resolver(recipe, file.parent, data, out, options.how)
+        grids = spread(resolver, options.table or list(recipe.tables), options.seeds, changes)
+        yield Plan(recipe.title or file.stem, out, grids, units_of(grids), files, list(resolver.missing))
+
+
+def rehearse(
+    file: Path, data: Path, out: Path, options: BenchOptions, changes: Changes, plugins: Sequence[Path]
+) -> str:
+    with planned(file, data, out, options, changes, plugins) as plan, repeatable(options.threads):
+        lines = [plan.title]
+        for grid in plan.grids:
+            lines += ["", f"{grid.name}: {grid.table.title}".rstrip(": "), f"  Seeds {', '.join(map(str, grid.seeds))}"]
+            lines += [f"  {'/'.join(row.labels.values())}" for row in grid.rows]
+        lines.append("")
+        for kind, title in KINDS.items():
+            if own := [unit for unit in plan.units if isinstance(unit, kind)]:
+                lines.append(f"{title}: {len(own):,}, of which {sum(unit.is_done for unit in own):,} done")
+        if plan.missing:
+            return "\n".join([*lines, "No time can be estimated without:", *(f"  {path}" for path in plan.missing)])
+        compute = Compute.choose(options.device, options.precision)
+        seconds = seconds_for([unit for unit in plan.units if not unit.is_done], compute)
+    return "\n".join(
+        [*lines, f"Estimated time: {duration(seconds)} in one process on this {compute.device.type.upper()}"]
+    )
+
+
+def bench(file: Path, data: Path, out: Path, options: BenchOptions, changes: Changes, plugins: Sequence[Path]) -> str:
+    """Raises `InputError` if any cell failed, after writing the tables with what there is."""
+    if options.ray is None:
+        Compute.choose(options.device, options.precision)
+    with planned(file, data, out, options, changes, plugins) as plan:
+        if plan.missing:
+            raise InputError(
+                *(f"{path} does not exist. Check --data, or choose a --table without it." for path in plan.missing)
+            )
+        with claim_folder(plan.out, "bench") as shelf:
+            makers = Store(shelf, Ledger())
+            with engine_for(
+                None if all(unit.is_done for unit in plan.units) else options.ray, options.threads
+            ) as engine:
+                problems = _work(plan, options, engine, makers)
+            workers = [
+                makers.artefact("worker", unit.path.name).get(lambda: LOCAL) for unit in plan.units if unit.is_done
+            ]
+            text = _publish(plan, workers)
+    if problems:
+        raise InputError(*problems, f"The tables in {plan.out} lack what failed. The same command resumes.")
+    return text
+
+
+def _work(plan: Plan, options: BenchOptions, engine: Engine, makers: Store) -> list[str]:
+    on_gpu, shelf = options.device == "cuda" or (options.device == "auto" and engine.gpus > 0), makers.folder
+    left, problems = [unit for unit in plan.units if not unit.is_done], []
+    paths = [shelf, *plan.plugins, *{unit.private.file if isinstance(unit, Cell) else unit.data.file for unit in left}]
+    engine.check("The recipe", partial(_require_shared, paths), on_gpu)
+    (shelf / "started").touch()  # From here on, an error must not remove the folder.
+    total, done = len(left), 0
+    while ready := [unit for unit in left if all(needed.is_done for needed in unit.needs)]:
+        left = [unit for unit in left if unit not in ready]
+        for unit, found, worker in engine.map(partial(attempt, options.how, shelf, plan.plugins), ready, on_gpu):
+            title, done = unit.title if isinstance(unit, Cell) else unit.path.name, done + 1
+            console.print(f"{done} of {total} {'failed' if found else 'done'}: {title}", *found, sep="\n")
+            problems += [f"{title}: {problem}" for problem in found]
+            if not found:
+                makers.artefact("worker", unit.path.name).get(lambda worker=worker: worker)  # type: ignore[misc]
+    return problems
+
+
+def _require_shared(paths: Sequence[Path]) -> None:
+    if unseen := [path for path in paths if not path.exists()]:
+        raise InputError(*(f"{path} is not there. Every node must see it at this path." for path in unseen))
+
+
+def _publish(plan: Plan, workers: Sequence[str]) -> str:
+    def as_json(value: Any) -> bytes:
+        return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+    tables = {grid.name: tabulate(grid, plan.out) for grid in plan.grids}
+    (folder := plan.out / "tables").mkdir(exist_ok=True)
+    for name, table in tables.items():
+        write_atomically(folder / f"{name}.md", as_markdown(table).encode())
+        write_atomically(folder / f"{name}.csv", as_csv(table).encode("utf-8-sig"))
+        write_atomically(folder / f"{name}.tex", as_latex(table).encode())
+        write_atomically(folder / f"{name}.json", as_json({"format": FORMAT, **table}))
+    results = {"format": FORMAT, "vestige": __version__, "title": plan.title, "tables": tables}
+    write_atomically(plan.out / "results.json", as_json(results | {"workers": described(workers)}))
+    unexpected = [
+        f"{name}: {column} of {'/'.join(row['labels'].values())} is outside the expected {low:g} to {high:g}."
+        for name, table in tables.items()
+        for row in table["rows"]
+        for column, figure in row["figures"].items()
+        if not figure.get("as_expected", True)
+        for low, high in [figure["expected"]]
+    ]
+    return "\n".join([*map(as_markdown, tables.values()), *unexpected, f"Tables: {folder}"])

@@ -1,0 +1,156 @@
+"""A bench's units of work. Each is named by a key of all that it depends on, so equal ones run once."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from vestige.auditing import audit_into
+from vestige.bench.selection import Selection
+from vestige.data.source import Source
+from vestige.errors import InputError
+from vestige.prior import PriorOptions, train_prior
+from vestige.rng import Seed
+from vestige.runs.folder import WORK
+from vestige.runs.inputs import Request
+from vestige.runs.options import Options
+from vestige.runs.plugging import plugged_in
+from vestige.settings import Changes, configure
+from vestige.targets.loading import load_model
+from vestige.targets.model import Metadata, Model
+from vestige.targets.model_folder import DESCRIPTION
+from vestige.train import TrainOptions, train_model
+from vestige.user_code import running
+
+Running = Mapping[str, Any]
+"""The device, threads and precision."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    path: Path
+    data: Selection
+    options: Mapping[str, Any]
+    changes: Changes
+    start: "Training | None"
+
+    @property
+    def needs(self) -> list["Unit"]:
+        return [self.start] if self.start else []
+
+    @property
+    def is_done(self) -> bool:
+        return (self.path / DESCRIPTION).exists()
+
+    def run(self, how: Running, shelf: Path) -> None:
+        start = {"pretrained": str(self.start.path)} if self.start else {}
+        train_model(self.data.open(), self.path, TrainOptions(**{**self.options, **start, **how}), self.changes)
+
+
+@dataclass(frozen=True, eq=False)
+class PriorTraining:
+    path: Path
+    data: Selection
+    options: Mapping[str, Any]
+    changes: Changes
+    needs: Sequence["Unit"] = ()
+
+    @property
+    def is_done(self) -> bool:
+        return self.path.exists()
+
+    def run(self, how: Running, shelf: Path) -> None:
+        train_prior(self.data.open(), self.path, PriorOptions(**self.options, **how), self.changes)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a recipe's `wrap` function is given beside the network."""
+
+    classes: int
+    seed: int
+    public: Source
+    folder: Path
+    """For its own files."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A target or a judge."""
+
+    name: str
+    key: str
+    source: Training | str
+    weights: Path | None
+    given: Metadata
+    wrap: tuple[Path, str] | None
+
+    def load(self, setting: Setting) -> Model:
+        source = self.source.path if isinstance(self.source, Training) else self.source
+        model = replace(load_model(source, self.weights, self.given), name=self.name)
+        if self.wrap is None:
+            return model
+        file, function = self.wrap
+        network: Callable[..., Any] = model.network.eval() if isinstance(model.network, nn.Module) else model.network
+        with running(file, f"{file}:{function}") as module, Seed(setting.seed).as_global():
+            network = getattr(module, function)(network, setting)
+        if not callable(network):
+            raise InputError(f"{file}:{function} returned {type(network).__name__}. It must return a model.")
+        # What the folder recorded was true of another network.
+        return Model(self.name, network, replace(model.metadata, labels=None, accuracy=None, test_accuracy=None))
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One audit."""
+
+    path: Path
+    title: str
+    private: Selection
+    public: Selection
+    targets: Sequence[Network]
+    judge: Network | None
+    prior: PriorTraining | Path | None
+    options: Mapping[str, Any]
+    changes: Changes
+
+    @property
+    def needs(self) -> list["Unit"]:
+        sources = [self.prior, *(network.source for network in (*self.targets, self.judge) if network)]
+        return [source for source in sources if isinstance(source, Training | PriorTraining)]
+
+    @property
+    def is_done(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    def run(self, how: Running, shelf: Path) -> None:
+        seed, public = self.options["seed"], self.public.open()
+
+        def load(network: Network) -> Model:
+            own = shelf / f"wrap-{network.key}-{self.public.key}-{seed}"
+            return network.load(Setting(len(self.private.class_names), seed, public, own))
+
+        models = [load(target) for target in self.targets]
+        request = Request(models, [None] * len(models), self.private.open(), public, self.judge and load(self.judge))
+        prior = self.prior.path if isinstance(self.prior, PriorTraining) else self.prior
+        audit_into(
+            self.path, request, configure(Options, {**self.options, **how, "prior": prior}, ""), self.changes, shelf
+        )
+        shutil.rmtree(self.path / WORK)
+
+
+Unit = Training | PriorTraining | Cell
+
+
+def attempt(how: Running, shelf: Path, plugins: Sequence[Path], unit: Unit) -> Sequence[str]:
+    """Gives what went wrong, so that one bad cell does not stop the rest."""
+    try:
+        with plugged_in(plugins):
+            if not unit.is_done:  # A worker may die between its last file and its reply.
+                unit.run(how, shelf)
+    except InputError as error:
+        return error.problems
+    return ()

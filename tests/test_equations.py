@@ -1,6 +1,8 @@
 """Each formula against an answer worked by hand, or against an independent implementation."""
 
+import copy
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from vestige.metrics.neighbours import nearest
 from vestige.metrics.rates import mean_per_class, rank_of, wilson_interval
 from vestige.metrics.verifier import Verifier
 from vestige.nets.dcgan import InstanceNorm
-from vestige.ops import gan_losses, losses
+from vestige.ops import convolutions, gan_losses, losses
 from vestige.ops.search import Search, adam, nesterov
 from vestige.ops.views import conform, random_views, reframe, suits_mirroring
 from vestige.priors.pca import PcaPrior, principal_components
@@ -201,3 +203,24 @@ def test_verifier_accepts_its_stated_share_of_public_images(count, rate, accepte
     for label in range(2):
         assert (verifier.margins(public, torch.full((count,), label)) > 0).sum() == accepted
     assert (verifier.margins(private, torch.arange(2)) > 0).all()
+
+
+@given(st.data())
+def test_rearranged_convolutions_are_the_same_convolutions(data):
+    def pair(low, high):
+        return data.draw(st.tuples(*[st.integers(low, high)] * 2))
+
+    is_heavy, transposed = data.draw(st.booleans()), data.draw(st.booleans())
+    kernel, stride, padding = pair(2, 7), pair(1, 2) if is_heavy else (2, 2), pair(0, 1)
+    if transposed:
+        extra = tuple(min(wanted, step - 1) for wanted, step in zip(pair(0, 1), stride, strict=True))
+        conv, size = torch.nn.ConvTranspose2d(5, 3, kernel, stride, padding, extra), pair(2, 4)
+    else:
+        conv, size = torch.nn.Conv2d(3, 5, kernel, stride, padding), pair(7, 12)
+    images, answers = torch.randn(8, conv.in_channels, *size, requires_grad=True), []
+    limits = {"HEAVY_WEIGHTS": 1 if is_heavy else 2**20, "SMALL_MAP": 999, "FEWEST_WEIGHTS_PER_COLOUR": 1}
+    with patch.multiple(convolutions, **limits):
+        for layer in (conv, convolutions.rearrange(copy.deepcopy(conv))):
+            answers.append((made := layer(images), torch.autograd.grad(made.square().sum(), images)))
+    assert type(layer) is not type(conv)
+    torch.testing.assert_close(*answers, atol=1e-4, rtol=1e-4)

@@ -2,10 +2,10 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import torch
 from test_resuming import files_of
 
 from vestige import InputError
+from vestige.runs import ray_cluster
 from vestige.runs.engine import engine_for
 
 ray = pytest.importorskip("ray")
@@ -38,6 +39,14 @@ class Fragile(Linear):
 
 ATTACKS = dict(fragile=Fragile)
 """
+FACTORY = """
+import torch
+from vestige.targets.loading import load_model
+
+class Own(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(load_model({folder!r}).network)
+"""
 RECIPE = """
 effort = "quick"
 seeds = [0, 1]
@@ -49,76 +58,89 @@ tables.only = { data = "digits", attack = ["fragile", "slower"] }
 """
 
 
-def on_two_nodes(check):
-    """The head is the one that `--ray local` starts."""
+@pytest.fixture(scope="class")
+def head():
+    """The address of the cluster that `--ray local` starts, once a second node has joined it."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1, "GPU": 0}')
         with engine_for("local", 1):
-            head = ray.get_runtime_context().gcs_address
-            flags = f"--address={head}", "--block", "--disable-usage-stats", "--object-store-memory=100000000"
-            token = ray._private.authentication.authentication_token_setup.AuthenticationTokenLoader.instance()
-            variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": token.get_raw_token()}
-            command = [sys.executable, "-m", "ray.scripts.scripts", "start", *flags]
-            with subprocess.Popen(command, env=os.environ | variables, start_new_session=True) as second:
-                try:
-                    while len(ray.nodes()) < 2:
-                        assert second.poll() is None
-                        time.sleep(0.2)
-                    assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
-                    check(head, variables)
-                finally:
-                    os.killpg(second.pid, signal.SIGKILL)
+            address = ray.get_runtime_context().gcs_address
+            patch.setenv("RAY_AUTH_TOKEN_PATH", f"{ray_cluster._home_for_ray().name}/.ray/auth_token")
+            patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+            parameters = RayParams(gcs_address=address, node_ip_address="127.0.0.1", object_store_memory=10**8)
+            second = Node(parameters, head=False, shutdown_at_exit=False)
+            try:
+                while len(ray.nodes()) < 2:
+                    assert second.remaining_processes_alive()
+                    time.sleep(0.2)
+                assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
+                yield address
+            finally:
+                second.kill_all_processes(check_alive=False)
 
 
-def test_two_nodes(tiny_audit, command, digits, network, tmp_path):
-    (fragile := tmp_path / "fragile.py").write_text(DIES_ONCE.format(driver=os.getpid()))
-    settings = {"fragile.steps": 3, "judge.steps": 3, "judge.width": 4}
+@pytest.fixture
+def fragile(tmp_path):
+    (file := tmp_path / "fragile.py").write_text(DIES_ONCE.format(driver=os.getpid()))
+    yield file
+    assert (tmp_path / "died").exists()
 
-    def without_workers(folder):
-        files, results = files_of(folder)
-        return files, results | {"workers": None}
 
-    def audits_alike(head, variables):
+class TestTwoNodes:
+    def test_an_audit_survives_a_killed_worker(self, head, fragile, tiny_audit, digits, tmp_path):
+        settings = {"fragile.steps": 3, "judge.steps": 3, "judge.width": 4}
         local = tiny_audit(attack="fragile", plugins=fragile, settings=settings, threads=1)
         flags = ["--private", digits.few_private, "--public", digits.few_public, "--out", tmp_path / "joined"]
         flags += ["--effort=quick", "--attack=fragile", f"--plugin={fragile}", "--threads=1", f"--ray={head}"]
         flags += [f"--set={key}={value}" for key, value in settings.items()]
-        subprocess.run(
-            [sys.executable, "-m", "vestige", "audit", digits.model, *flags], env=os.environ | variables, check=True
-        )
-        assert without_workers(tmp_path / "joined") == without_workers(local.folder)
-        assert (tmp_path / "died").exists()
-        workers = files_of(tmp_path / "joined")[1]["workers"]
-        assert sum(worker["units"] for worker in workers) == 3 and local.results["workers"] == [
-            {"name": "local", "units": 3}
-        ]
-        assert all(worker["name"].startswith("node ") for worker in workers)
+        subprocess.run([sys.executable, "-m", "vestige", "audit", digits.model, *flags], check=True)
+        here, there = files_of(local.folder), files_of(tmp_path / "joined")
+        assert here[1].pop("workers") == [{"name": "local", "units": 3}]
+        workers = there[1].pop("workers")
+        assert sum(worker["units"] for worker in workers if worker["name"].startswith("node ")) == 3
+        assert here == there
 
-    def benches_alike():
-        (tmp_path / "died").unlink()
+    def test_a_bench_survives_a_killed_worker(self, head, fragile, command, digits, tmp_path):
         (recipe := tmp_path / "recipe.toml").write_text(RECIPE)
         for out, flags in (("here", []), ("there", ["--ray=auto"])):
             flags += ["--data", digits.few_private.parent, "--out", tmp_path / out, "--plugin", fragile, "--threads=1"]
             assert command("bench", recipe, *flags).code == 0
         here, there = (json.loads((tmp_path / out / "results.json").read_text()) for out in ("here", "there"))
-        assert here["tables"] == there["tables"] and (tmp_path / "died").exists()
+        assert here["tables"] == there["tables"]
         assert len({worker["name"].split(",")[0] for worker in there["workers"]}) == 2
         for run in (tmp_path / "here/runs").iterdir():
             assert files_of(run) == files_of(tmp_path / "there/runs" / run.name)
 
-    def models_travel_or_are_refused():
-        torch.jit.save(torch.jit.trace(network, torch.zeros(2, 1, 28, 28)), script := tmp_path / "script.pt")
-        scripted = tiny_audit(script, trust=True, mean=0.5, std=0.5, ray="auto", out=tmp_path / "scripted")
-        assert scripted.results["attacks"]["linear"]["invert_seconds"] > 0
-        with socket.socket() as unpicklable, pytest.raises(InputError, match="cannot be sent"):
-            tiny_audit(lambda x: unpicklable and network(2 * x - 1), ray="auto", out=tmp_path / "refused")
-        assert not list(tmp_path.glob("refused/work/judge*"))
+    @pytest.mark.parametrize("kind", ["script", "pt2", "onnx", "factory"])
+    def test_each_kind_of_model_travels(self, head, tiny_audit, network, digits, tmp_path, kind):
+        example, settings = (torch.zeros(2, 1, 28, 28),), {}
+        model = tmp_path / f"model.{kind}"
+        if kind == "script":
+            torch.jit.save(torch.jit.trace(network, example), model)
+        elif kind == "pt2":
+            torch.export.save(torch.export.export(network, example), model)
+        elif kind == "onnx":
+            torch.onnx.export(network, example, model, dynamo=False)
+            settings = {"shadow.steps": 2, "shadow.queries": 100, "shadow.candidates": 2}
+        else:
+            (tmp_path / "own.py").write_text(FACTORY.format(folder=str(digits.model)))
+            model = f"{tmp_path}/own.py:Own"
+        options = {"trust": True, "mean": 0.5, "std": 0.5, "threads": 1, "classes": [0], "settings": settings}
+        here, there = (tiny_audit(model, ray=ray, out=tmp_path / str(ray), **options) for ray in (None, "auto"))
+        assert files_of(here.folder)[0] == files_of(there.folder)[0]
+
+    def test_what_cannot_work_is_refused_before_training(self, head, tiny_audit, network, tmp_path):
+        lock = threading.Lock()
+        with pytest.raises(InputError, match="cannot be sent"):
+            tiny_audit(lambda x: lock and network(2 * x - 1), ray="auto")
+        assert not (tmp_path / "run").exists()
         with pytest.raises(InputError, match="largest node"):
             tiny_audit(ray="auto", threads=2)
         with pytest.raises(InputError, match="joined a Ray cluster already"):
             tiny_audit(ray="local")
-
-    on_two_nodes(lambda *cluster: (audits_alike(*cluster), benches_alike(), models_travel_or_are_refused()))
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(tiny_audit):

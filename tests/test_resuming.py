@@ -15,6 +15,7 @@ from vestige import InputError
 from vestige.defences import base
 from vestige.runs import attacking
 from vestige.runs.folder import claim_folder
+from vestige.runs.inputs import PROBE_IMAGES
 from vestige.train import TrainOptions, train_model
 from vestige.training import classifier, loop
 
@@ -167,3 +168,19 @@ def test_training_resumes_and_leaves_no_private_image(digits, tmp_path, monkeypa
     assert len(calls) == saved.training["steps"] + 1
     files = {path.name: path.read_bytes() for path in (tmp_path / "broken").glob("[!.]*")}
     assert files == {name: (tmp_path / "whole" / name).read_bytes() for name in ("model.json", "weights.safetensors")}
+
+
+def test_a_gpu_without_memory_gets_smaller_batches(tiny_audit, network):
+    def holding(most):
+        def model(images):
+            if images.requires_grad and most < len(images) != PROBE_IMAGES:
+                raise torch.OutOfMemoryError
+            return network(2 * images - 1)
+
+        return model
+
+    results = tiny_audit(holding(10)).results
+    assert results["run"]["batch_halvings"] == 5
+    assert results["attacks"]["linear"]["queries"] == 100 + 25 * 3
+    with pytest.raises(InputError, match="too little memory"):
+        tiny_audit(holding(0), seed=1)

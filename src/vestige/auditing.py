@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from vestige.compute import Compute, Precision, repeatable
+from vestige.compute import Compute, Precision, backing_off, repeatable
 from vestige.defences.outputs import OutputDefence
 from vestige.errors import InputError
 from vestige.judging.extra_figures import MetricSettings
@@ -20,9 +20,11 @@ from vestige.report.page import render_report
 from vestige.report.wording import finding_of
 from vestige.rng import Seed
 from vestige.runs.engine import engine_for
+from vestige.runs.findings import Findings
 from vestige.runs.folder import claim_folder
 from vestige.runs.inputs import Request, load_inputs
 from vestige.runs.options import Options
+from vestige.runs.pairs import Pairs
 from vestige.runs.pipeline import run_audit
 from vestige.runs.planning import check_settings, plan
 from vestige.runs.plugging import Files, plugged_in
@@ -133,12 +135,16 @@ def audit_into(
     compute = Compute.choose(options.device, options.precision, options.plain)
     if options.ray is not None and compute.device.index:
         raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
-    with claim_folder(folder, "run") as work, repeatable(options.threads), Seed(0).as_global(compute.device):
+
+    def examine(compute: Compute) -> tuple[Findings, Pairs | None]:
         store = Store(work, Ledger(), shelf=shelf)
         inputs = load_inputs(request, options, metrics, served, store, compute)
         planned = plan(inputs, options, changes)
         with engine_for(options.ray, options.threads) as engine:
-            findings, pairs = run_audit(inputs, *planned, options, store, compute, engine)
+            return run_audit(inputs, *planned, options, store, compute, engine)
+
+    with claim_folder(folder, "run") as work, repeatable(options.threads), Seed(0).as_global(compute.device):
+        findings, pairs = backing_off(compute, examine)
         results = findings.results
         results["finding"] = finding_of(results)
         names = folder_names([described["name"] for described in results["classes"]])

@@ -1,14 +1,18 @@
 """Where and in what precision the work runs."""
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from vestige.errors import InputError
+from vestige.progress import console
+
+T = TypeVar("T")
 
 Precision = Literal["auto", "fp32", "bf16"]
 
@@ -17,6 +21,7 @@ PIXELS_PER_BATCH = {"cpu": 40 * 64 * 64, "cuda": 512 * 64 * 64}
 # Of a generator. With what the gradient keeps, each takes about 20 bytes.
 ACTIVATIONS_PER_BATCH = {"cpu": 2**25, "cuda": 2**29}
 MOST_ROWS = {"cpu": 256, "cuda": 2048}
+MOST_HALVINGS = MOST_ROWS["cuda"].bit_length() - 1
 
 
 class Batched(Protocol):
@@ -30,6 +35,8 @@ class Compute:
     device: torch.device
     dtype: torch.dtype = torch.float32
     plain: bool = False
+    halvings: int = 0
+    """Of every batch that is free to shrink, once the device has run out of memory."""
 
     @classmethod
     def choose(cls, device: str = "auto", precision: Precision = "auto", plain: bool = False) -> "Compute":
@@ -53,10 +60,25 @@ class Compute:
     def rows_per_batch(self, size: tuple[int, int], activations: int = 1) -> int:
         kind = self.device.type
         rows = max(PIXELS_PER_BATCH[kind] // (size[0] * size[1]), 4)
-        return min(rows, MOST_ROWS[kind], max(ACTIVATIONS_PER_BATCH[kind] // activations, 1))
+        return max(min(rows, MOST_ROWS[kind], ACTIVATIONS_PER_BATCH[kind] // activations) >> self.halvings, 1)
 
     def batches(self, images: Batched) -> Iterator[Tensor]:
         return images.batches(self.rows_per_batch(images.size), self.device)
+
+
+def backing_off(compute: Compute, work: Callable[[Compute], T]) -> T:
+    """Tries again with half the batch size whenever a GPU runs out of memory."""
+    for halvings in range(MOST_HALVINGS + 1):
+        try:
+            return work(replace(compute, halvings=halvings))
+        except torch.OutOfMemoryError:
+            console.print("The GPU ran out of memory. Going on with smaller batches.")
+        gc.collect()
+        torch.cuda.empty_cache()
+    raise InputError(
+        "The GPU has too little memory, even for one image at a time. Free it, lower a `batch` or `width` "
+        "with --set, or use --device cpu."
+    )
 
 
 @contextmanager

@@ -34,10 +34,14 @@ class Adversary:
     """Its keys already cover the target, the access, the public images, the seed and the precision."""
     seed: Seed
 
-    def shared(self, name: str, *inputs: object) -> Artefact:
-        """For work that depends on the public images and not on the target, and so serves other audits too."""
+    def of_public(self, name: str, *inputs: object) -> Artefact:
+        """For work that depends on the public images and not on the target, and so serves other models too."""
         scope = self.public.fingerprint, self.seed, self.compute.describe()
-        return replace(self.store, scope="", shelf=shared_folder()).artefact(name, *scope, *inputs)
+        return replace(self.store, scope="").artefact(name, *scope, *inputs)
+
+    def shared(self, name: str, *inputs: object) -> Artefact:
+        """The same, for what is slow enough to keep for other run folders."""
+        return replace(self, store=replace(self.store, shelf=shared_folder())).of_public(name, *inputs)
 
     def rows_per_batch(self, prior: Prior) -> int:
         return self.compute.rows_per_batch(self.public.size, prior.activations)

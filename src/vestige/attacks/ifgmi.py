@@ -63,7 +63,7 @@ class IfGmi(PoolAttack):
         for cut, steps in zip((0, *cuts), self._steps_by_stage(len(cuts)), strict=True):  # line 6
             while state.stage < cut:
                 state = prior.advance(state)  # lines 4 and 13
-            within = self._balls_around(state, prepared.units) if self.ball and cut else None
+            within = self.balls_around(state, prepared.units) if self.ball and cut else None
             state = self.descend(prepared, search, c, state, steps, self.feature_rate, within)  # lines 2 and 8-12
             images.append(prior.finish(state).clamp(0, 1))
         if self.final == "last":
@@ -75,7 +75,7 @@ class IfGmi(PoolAttack):
         ends = np.linspace(1 - self.feature_share, 1, cuts + 1) if cuts else np.ones(1)
         return np.diff((self.steps * ends).round().astype(int), prepend=0).tolist()
 
-    def _balls_around(self, start: State, units: list[float]) -> Callable[[Tensor, Tensor], None]:
+    def balls_around(self, start: State, units: list[float]) -> Callable[[Tensor, Tensor], None]:
         """Lines 10 and 11."""
         stage, centres = min(start.stage, len(PAPER_RADII) - 1), (start.latent, start.features.float().contiguous())
         per_value = units[0] / PAPER_LATENT, units[start.stage] / PAPER_FEATURES[stage]

@@ -45,7 +45,7 @@ QUICK_STYLEGAN = {"stylegan2.steps": 300, "stylegan2.largest_side": 32}
 
 def pca_prior(adversary: Adversary, components: int, largest_side: int = 64) -> PcaPrior:
     public, device = adversary.public, adversary.compute.device
-    artefact = adversary.store.artefact("pca", shrunk(public.size, largest_side), components)
+    artefact = adversary.of_public("pca", shrunk(public.size, largest_side), components)
     fields = artefact.get(lambda: fit_pca(public, components, largest_side, adversary.seed.child("pca"), device))
     return PcaPrior(fields["mean"].to(device), fields["basis"].to(device))
 

@@ -54,7 +54,7 @@ def make_decoys(adversary: Adversary, count: int) -> ImageSet:
             search = Search(torch.arange(count, device=device), seed.generator(device), rows, advance)
             return to_pixels(ATTACK.invert(prepared, search))
 
-    small = adversary.store.artefact("decoys", count).get(invert)
+    small = adversary.of_public("decoys", count).get(invert)
     enlarged = (to_pixels(conform(part / 255, public.size, public.channels)) for part in small.split(8))
     batches = ((part, torch.zeros(len(part), dtype=torch.long)) for part in enlarged)
     return ImageSet.write(adversary.store.folder / "decoys.pixels", batches)

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 LATENT = 100
@@ -38,19 +39,19 @@ class Generator(nn.Module):
 
 
 class InstanceNorm(nn.Module):
-    """Affine instance norm. torch's own kernels are several times slower on small channels-last maps."""
+    """Affine instance norm. torch's own kernels are slower on small channels-last maps."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.permute(0, 2, 3, 1)
-        pixels = rows.shape[1] * rows.shape[2]
-        centred = rows - rows.sum((1, 2), keepdim=True) / pixels
-        variance = (centred * centred).sum((1, 2), keepdim=True).float() / pixels
-        gain = self.weight * (variance + 1e-5).rsqrt()
-        return (centred * gain.to(x.dtype) + self.bias.to(x.dtype)).permute(0, 3, 1, 2)
+        count, channels, height, width = x.shape
+        # With a column for each channel of each image, this is batch norm, whose kernel is quick.
+        columns = x.permute(2, 3, 0, 1).reshape(height * width, -1)
+        normal = F.batch_norm(columns, None, None, self.weight.repeat(count), self.bias.repeat(count), training=True)
+        images = normal.view(height, width, count, channels).permute(2, 3, 0, 1)
+        return images.contiguous(memory_format=torch.channels_last)
 
 
 class Discriminator(nn.Module):

@@ -8,8 +8,18 @@ def onto_l1_ball(x: Tensor, centre: Tensor, radius: float) -> Tensor:
     """The nearest point to each row of `x` within `radius` of that row of `centre`."""
     d = (x - centre).flatten(1)
     sizes = d.abs()
-    theta = _threshold_by_sorting(sizes, radius) if x.is_cuda else _threshold_by_shrinking(sizes, radius)
-    return torch.where(theta > 0, centre.flatten(1) + d.sign() * (sizes - theta).clamp_min(0), x.flatten(1)).view_as(x)
+    if x.is_cuda:  # Skipping rows would read back from the device.
+        theta = _threshold_by_sorting(sizes, radius)
+        return torch.where(theta > 0, centre.flatten(1) + _shrunk(d, theta), x.flatten(1)).view_as(x)
+    outside = (sizes.sum(1) > radius).nonzero()[:, 0]
+    if not len(outside):
+        return x
+    moved = centre.flatten(1)[outside] + _shrunk(d[outside], _threshold_by_shrinking(sizes[outside], radius))
+    return x.flatten(1).index_copy(0, outside, moved).view_as(x)
+
+
+def _shrunk(d: Tensor, theta: Tensor) -> Tensor:
+    return d - d.clamp(-theta, theta)
 
 
 def _threshold_by_sorting(sizes: Tensor, radius: float) -> Tensor:

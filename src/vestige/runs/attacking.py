@@ -48,7 +48,7 @@ def run_attack(
     """`classes` label the images; `outputs` are the target's for them."""
     adversary = replace(adversary, target=adversary.target.limited_to(max_queries))
     ledger, compute = adversary.store.ledger, adversary.compute
-    per_shard = max(1, compute.rows_per_batch(adversary.public.size) // attack.rows_per_class)
+    per_shard = max(1, replace(compute, halvings=0).rows_per_batch(adversary.public.size) // attack.rows_per_class)
     shards = np.array_split(np.arange(len(classes)), -(-len(classes) // per_shard))
     units = [tuple(outputs[i] for i in shard) for shard in shards]
     found, makers = ({unit: adversary.store.artefact(kind, name, attack, unit) for unit in units} for kind in KINDS)

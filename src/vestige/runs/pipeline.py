@@ -226,5 +226,6 @@ def _describe_run(inputs: Inputs, options: Options, compute: Compute) -> dict[st
         "max_queries": options.max_queries,
         "effort": options.effort,
         "seed": options.seed,
+        "batch_halvings": compute.halvings,
         **compute.describe(),
     }

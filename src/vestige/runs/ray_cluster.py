@@ -49,7 +49,8 @@ def _home_for_ray() -> tempfile.TemporaryDirectory[str]:
     # Even with statistics off, a head asks the clouds' metadata services where it is, unless it finds this file.
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
     own, token = (folder / ".ray/auth_token" for folder in (Path.home(), Path(home.name)))
-    token.parent.mkdir()
+    token.parent.mkdir(0o700)
+    token.touch(0o600)
     token.write_text(own.read_text() if own.is_file() else secrets.token_hex(32))
     return home
 

@@ -18,6 +18,7 @@ from vestige.compute import repeatable
 from vestige.errors import InputError, import_extra, summary_of
 from vestige.progress import console
 from vestige.runs.ray_cluster import joined
+from vestige.targets.programs import reduced
 from vestige.user_code import file_of, running
 from vestige.version import __version__
 
@@ -115,16 +116,10 @@ class RayEngine:
             def reducer_override(self, value: Any) -> Any:
                 if isinstance(value, type | FunctionType) and (file := file_of(value.__module__ or "")):
                     files[file] = None
-                if isinstance(value, torch.jit.ScriptModule):
-                    return _load_script, (value.save_to_buffer(),)
-                return super().reducer_override(value)
+                return reduced(value) or super().reducer_override(value)
 
         Pickler(content := io.BytesIO()).dump(work)
         return self.ray.put(Parcel(content.getvalue(), list(files), _versions(), self.threads, self.environment))
-
-
-def _load_script(content: bytes) -> torch.nn.Module:
-    return torch.jit.load(io.BytesIO(content))
 
 
 def _versions() -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """`.pt2` and TorchScript files. Loading either can run code."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from vestige.targets.model import Metadata
 class _Exported(nn.Module):
     """An exported program has no mode to switch, and may take only some batch sizes."""
 
-    def __init__(self, program: nn.Module, fewest: int, most: int | None) -> None:
+    def __init__(self, program: nn.Module, fewest: int, most: int | None, path: Path) -> None:
         super().__init__()
-        self.program, self.fewest, self.most = program, fewest, most
+        self.program, self.fewest, self.most, self.path = program, fewest, most, path
 
     def train(self, mode: bool = True) -> "_Exported":
         return self
@@ -38,9 +39,33 @@ def load_exported(path: Path) -> tuple[nn.Module, Metadata]:
         bounds = program.range_constraints[batch.node.expr]
         fewest, most = int(bounds.lower), int(min(bounds.upper, 2**20))
     size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
-    return _Exported(program.module(), fewest, most), Metadata(size, channels if isinstance(channels, int) else None)
+    metadata = Metadata(size, channels if isinstance(channels, int) else None)
+    return _Exported(program.module(), fewest, most, path.resolve()), metadata
 
 
 def load_torchscript(path: Path) -> tuple[nn.Module, Metadata]:
     with warnings.catch_warnings(action="ignore"):
         return torch.jit.load(path, map_location="cpu"), Metadata()
+
+
+def reduced(value: object) -> tuple[Any, ...] | None:
+    """How another process can make this program, which pickle refuses. None for anything else."""
+    if isinstance(value, torch.jit.ScriptModule):
+        return _from_script, (value.save_to_buffer(),)
+    if isinstance(value, _Exported):
+        return _from_export, (value.path, dict(value.named_parameters()) | dict(value.named_buffers()))
+    return None
+
+
+def _from_script(content: bytes) -> nn.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return torch.jit.load(io.BytesIO(content))
+
+
+def _from_export(path: Path, tensors: dict[str, Tensor]) -> nn.Module:
+    """`tensors` have the device, precision and layout that were chosen for the search."""
+    network, _ = load_exported(path)
+    for name, tensor in tensors.items():
+        owner, _, key = name.rpartition(".")
+        setattr(network.get_submodule(owner), key, tensor)
+    return network

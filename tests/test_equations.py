@@ -217,7 +217,7 @@ def test_rearranged_convolutions_are_the_same_convolutions(data):
         conv, size = torch.nn.ConvTranspose2d(5, 3, kernel, stride, padding, extra), pair(2, 4)
     else:
         conv, size = torch.nn.Conv2d(3, 5, kernel, stride, padding), pair(7, 12)
-    images, answers = torch.randn(8, conv.in_channels, *size, requires_grad=True), []
+    images, answers = torch.randn(pair(8, 9)[0], conv.in_channels, *size, requires_grad=True), []
     limits = {"HEAVY_WEIGHTS": 1 if is_heavy else 2**20, "SMALL_MAP": 999, "FEWEST_WEIGHTS_PER_COLOUR": 1}
     with patch.multiple(convolutions, **limits):
         for layer in (conv, convolutions.rearrange(copy.deepcopy(conv))):

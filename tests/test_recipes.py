@@ -34,6 +34,13 @@ def test_every_recipe_is_valid(command, tmp_path, file):
     assert ended.code == 0 and all(f"\n{name}: " in ended.out for name in PAPERS_TABLES.get(file.stem, ())), ended.err
 
 
+def test_the_manuals_recipe_is_valid(command, tmp_path):
+    manual = (RECIPES.parent / "docs/recipes.md").read_text(encoding="utf-8")
+    (tmp_path / "recipe.toml").write_text(manual.partition("```toml")[2].partition("```")[0])
+    ended = command("bench", tmp_path / "recipe.toml", "--data", tmp_path, "--out", tmp_path / "out", "--dry-run")
+    assert "Models: 3, of which 0 done\nAudits: 12," in ended.out
+
+
 def stand_in(recipe, folder):
     """The same tables, of 8-pixel noise. Equal stand-ins run once, so this keeps apart only what takes other code."""
     rng, attributes = np.random.default_rng(0), read_recipe(RECIPES / "papers/kedmi.toml").tables["table-2"].columns

@@ -98,7 +98,7 @@ def attacks_of(options: Mapping[str, Any], changes: Changes, models: int) -> dic
     """As planned before any model is loaded."""
     access: Access = options["access"] or ("scores" if changes_for("outputs", changes) else "white-box")
     names = [options["attack"]] if options["attack"] else []
-    return choose_attacks(names, access, options["effort"], changes, False, models)
+    return choose_attacks(names, access, options["effort"], changes, "plain" in options, models)
 
 
 def _axes(table: recipe.Table) -> dict[str, Sequence[str | None]]:
@@ -122,6 +122,7 @@ def _row(
         "effort": table.effort or resolver.recipe.effort,
         "access": defence.access or table.access,
         "max_queries": attack.max_queries,
+        **({"plain": True} if attack.plain else {}),
         "skip_accuracy_check": table.skip_accuracy_check,
     }
     if table.classes and len(private):

@@ -156,6 +156,7 @@ class Attack(Entry):
     name: str
     settings: Dotted = {}
     max_queries: PositiveInt | None = None
+    plain: bool = False
 
 
 class Table(Entry):

@@ -128,6 +128,7 @@ class Cell:
 
     def run(self, how: Running, shelf: Path) -> None:
         seed, public = self.options["seed"], self.public.open()
+        how = {**how, "precision": "fp32"} if "plain" in self.options else how
 
         def load(network: Network) -> Model:
             own = shelf / f"wrap-{network.key}-{self.public.key}-{seed}"

@@ -87,20 +87,25 @@ class StyledConv(nn.Module):
         self.bias, self.noise_strength = nn.Parameter(torch.zeros(outputs)), nn.Parameter(torch.zeros(()))
         self.register_buffer("noise_const", torch.randn(side, side))
         self.register_buffer("blur", _blur(outputs), persistent=False)
+        self.frozen: tuple[Tensor, Tensor] | None = None
+
+    def derived(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The kernel as the convolution takes it, and its sums of squares. A search keeps them in `frozen`."""
+        kernel = self.weight.transpose(0, 1) if self.up else self.weight
+        return kernel.to(dtype, memory_format=torch.channels_last), self.weight.square().sum((2, 3)).T
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
-        styles = self.affine(w)
+        styles, (kernel, squares) = self.affine(w), self.frozen or self.derived(x.dtype)
         # The activation's gain goes into the demodulation and the offset, which saves a pass over the features.
-        gain = GAIN * (styles.square() @ self.weight.square().sum((2, 3)).T + 1e-8).rsqrt()
+        gain = GAIN * (styles.square() @ squares + 1e-8).rsqrt()
         noise = torch.randn_like(self.noise_const) if self.training else self.noise_const
         offset = GAIN * self.bias + (GAIN * self.noise_strength * noise)[:, :, None]
         x = _modulated(x, styles)
         if self.up:
-            weight = self.weight.transpose(0, 1).to(x.dtype, memory_format=torch.channels_last)
-            x = F.conv2d(F.conv_transpose2d(x, weight, stride=2), self.blur.to(x.dtype), None, 1, 1, 1, len(self.blur))
+            x = F.conv2d(F.conv_transpose2d(x, kernel, stride=2), self.blur.to(x.dtype), None, 1, 1, 1, len(self.blur))
         else:
-            x = F.conv2d(x, self.weight.to(x.dtype, memory_format=torch.channels_last), padding=1)
-        x = F.leaky_relu(_modulated(x, gain, offset), SLOPE)
+            x = F.conv2d(x, kernel, padding=1)
+        x = F.leaky_relu_(_modulated(x, gain, offset), SLOPE)
         return x if self.clamp is None else F.hardtanh(x, -self.clamp, self.clamp)
 
 

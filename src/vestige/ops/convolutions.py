@@ -36,12 +36,14 @@ def _is_thin(conv: nn.Conv2d | nn.ConvTranspose2d) -> bool:
 
 
 def _batch_last(x: Tensor) -> Tensor:
-    """Weights that overflow the cache are read once for each image. As a third axis, a batch reads them once."""
-    return x.permute(1, 2, 3, 0)[None].contiguous(memory_format=torch.channels_last_3d)
+    """Weights that overflow the cache are read once for each image. As a third axis, a batch shares the reading."""
+    # In two halves, since torch gives a batch of one to a slower kernel.
+    halves = (torch.cat([x, x[:1]]) if len(x) % 2 else x).unflatten(0, (2, -1))
+    return halves.permute(0, 2, 3, 4, 1).contiguous(memory_format=torch.channels_last_3d)
 
 
-def _batch_first(x: Tensor) -> Tensor:
-    return x[0].permute(3, 0, 1, 2).contiguous(memory_format=torch.channels_last)
+def _batch_first(halves: Tensor, count: int) -> Tensor:
+    return halves.permute(0, 4, 2, 3, 1).flatten(0, 1)[:count].contiguous().permute(0, 3, 1, 2)
 
 
 def _by_phase(weight: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ class RearrangedConv(nn.Conv2d):
         top, left = map(int, self.padding)
         if _is_heavy(self.weight, len(x), x.shape[2] * x.shape[3] / (self.stride[0] * self.stride[1])):
             weight = self.weight[..., None].contiguous(memory_format=torch.channels_last_3d)
-            return _batch_first(F.conv3d(_batch_last(x), weight, self.bias, (*self.stride, 1), (top, left, 0)))
+            return _batch_first(F.conv3d(_batch_last(x), weight, self.bias, (*self.stride, 1), (top, left, 0)), len(x))
         if _is_thin(self) and x.requires_grad:
             bottom, right = (
                 2 * ((side + 2 * before - kernel) // 2) + kernel + kernel % 2 - side - before
@@ -75,7 +77,7 @@ class RearrangedTransposedConv(nn.ConvTranspose2d):
         if _is_heavy(self.weight, len(x), x.shape[2] * x.shape[3]):
             weight = self.weight[..., None].contiguous(memory_format=torch.channels_last_3d)
             shape = (*self.stride, 1), (top, left, 0), (below, beside, 0)
-            return _batch_first(F.conv_transpose3d(_batch_last(x), weight, self.bias, *shape))
+            return _batch_first(F.conv_transpose3d(_batch_last(x), weight, self.bias, *shape), len(x))
         if _is_thin(self) and below <= top and beside <= left:
             bias = None if self.bias is None else self.bias.repeat_interleave(4)
             whole = F.pixel_shuffle(F.conv_transpose2d(x, _by_phase(self.weight), bias), 2)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from vestige.compute import Compute
-from vestige.nets.stylegan2 import StyleGan2
+from vestige.nets.stylegan2 import StyledConv, StyleGan2
 from vestige.ops.freezing import frozen_copy
 from vestige.priors.base import State
 from vestige.rng import normal
@@ -15,6 +15,9 @@ class StyleGanPrior:
         self._shape, self._dtype = generator.shape, compute.dtype
         self._mapping = frozen_copy(generator.mapping, compute.device)
         self._blocks = [frozen_copy(block, compute.device) for block in generator.synthesis.values()]
+        for part in (part for block in self._blocks for part in block.modules()):
+            if isinstance(part, StyledConv) and not compute.plain:
+                part.frozen = part.derived(self._dtype)
         self.stages = len(self._blocks) - 1
         self.activations = sum(2 * width * (4 << i) ** 2 for i, width in enumerate(self._shape.widths))
 

@@ -117,10 +117,11 @@ def _row(
     judge_name = chosen["judge"] or data.judge
     judge = None if judge_name == OWN else resolver.network(judge_name, data.private)
 
+    has_no_gradient = any(isinstance(each.source, str) and each.source.lower().endswith(".onnx") for each in targets)
     options: dict[str, Any] = {
         "attack": None if attack.name == SUITE else attack.name,
         "effort": table.effort or resolver.recipe.effort,
-        "access": defence.access or table.access,
+        "access": defence.access or table.access or ("scores" if has_no_gradient else None),
         "max_queries": attack.max_queries,
         **({"plain": True} if attack.plain else {}),
         "skip_accuracy_check": table.skip_accuracy_check,

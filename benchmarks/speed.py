@@ -22,7 +22,7 @@ from vestige.compute import Compute, repeatable
 from vestige.progress import console
 from vestige.rng import Seed
 
-REPEATS = 3
+ROUNDS = 5
 CASES = {
     "KEDMI step": cases.kedmi_step,
     **{
@@ -38,24 +38,26 @@ CASES = {
 }
 
 
-def seconds_of(work, device, repeats=REPEATS):
-    times = []
-    for _ in range(repeats + (repeats > 1)):  # The first of several only warms up.
+def seconds_of(works, device, rounds=ROUNDS):
+    """The median of each. They take turns, since a machine's speed drifts."""
+
+    def timed(work):
         start = time.perf_counter()
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[-repeats:])
+        return time.perf_counter() - start
+
+    times = [[timed(work) for work in works] for _ in range(rounds + (rounds > 1))]  # The first only warms up.
+    return [statistics.median(own) for own in zip(*times[-rounds:], strict=True)]
 
 
 def product_rate(compute):
-    """Operations a second. On a CPU, torch has one library for products and another for convolutions."""
-    side = 8192 if compute.device.type == "cuda" else 1024
+    """Operations a second. On a CPU, torch has two libraries for products, and this takes the faster."""
+    side = 8192 if compute.device.type == "cuda" else 2048
     matrix = torch.randn(side, side, device=compute.device, dtype=compute.dtype)
-    pixels, weights = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2), matrix[:, :, None, None]
-    ways = lambda: matrix @ matrix, lambda: F.conv2d(pixels, weights)
-    return 2 * side**3 / min(seconds_of(way, compute.device, 15) for way in ways)
+    forms = [matrix, matrix.to_mkldnn()] if matrix.is_cpu and torch.backends.mkldnn.is_available() else [matrix]
+    return 2 * side**3 / min(seconds_of([partial(F.linear, form, form) for form in forms], compute.device, 15))
 
 
 def convolving(x, weight, made, stride, padding, transposed):
@@ -82,14 +84,21 @@ def needed_operations(case, device):
     return counter.get_total_flops() / steps
 
 
-def measure(case, device, mode):
-    """Seconds a step, and the peak memory in bytes."""
-    compute = Compute.choose(device, "bf16" if mode == "bf16" else "fp32", mode == "plain")
-    work, steps = case(compute)
-    seconds = seconds_of(work, compute.device, 1 if case is cases.whole_audit else REPEATS) / steps
-    if compute.device.type == "cuda":
-        return seconds, torch.cuda.max_memory_allocated(compute.device)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def started(case, device, mode):
+    return seeded(case, Compute.choose(device, "bf16" if mode == "bf16" else "fp32", mode == "plain"))
+
+
+def step_times(case, device, modes):
+    works, steps = zip(*(started(case, device, mode) for mode in modes), strict=True)
+    times = seconds_of(works, torch.device(device), 1 if case is cases.whole_audit else ROUNDS)
+    return [seconds / count for seconds, count in zip(times, steps, strict=True)]
+
+
+def peak_memory(case, device, mode):
+    started(case, device, mode)[0]()
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def rates(device):
@@ -122,9 +131,11 @@ def main():
         if not (any(word in title for word in given.words) if given.words else is_usual):
             continue
         operations = None if case is cases.whole_audit else apart(needed_operations, case, given.device)
-        plain, plain_memory = apart(measure, case, given.device, "plain")
-        for mode in ["fp32"] if case is cases.simba_query else rate:
-            seconds, memory = apart(measure, case, given.device, mode)
+        modes = ["fp32"] if case is cases.simba_query else list(rate)
+        plain, *tuned = apart(step_times, case, given.device, ["plain", *modes])
+        plain_memory = apart(peak_memory, case, given.device, "plain")
+        for mode, seconds in zip(modes, tuned, strict=True):
+            memory = apart(peak_memory, case, given.device, mode)
             times = (f"{each:.3g} s" if each >= 1 else f"{each * 1000:.3g} ms" for each in (plain, seconds))
             cells = [title, mode, *times, f"{plain / seconds:.1f}×"]
             cells.append(f"{memory / 2**30:.2f} GiB, from {plain_memory / 2**30:.2f}")

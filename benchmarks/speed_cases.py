@@ -71,8 +71,8 @@ def kedmi_step(compute, steps=8):
     return lambda: Kedmi(steps=steps, images=1).invert(objective, search_of(KEDMI_BATCH, compute)), steps
 
 
-def ifgmi_step(compute, generator, stage, steps=4):
-    shape = GENERATORS[generator]
+def ifgmi_step(compute, generator, stage):
+    shape, steps = GENERATORS[generator], 1 if generator == "wide" else 4
     network, side, crop = (resnet152, 224, 0.78125) if shape.side == 1024 else (resnet18, 64, 1.0)
     target = target_of(settled(network(num_classes=CLASSES), side), Geometry((side, side), 3), compute)
     prior = Framed(StyleGanPrior(StyleGan2(shape), compute), crop, (side, side), 3)

@@ -1,0 +1,49 @@
+"""Times one search in one process and on `--ray local`, at a thread each. Run it on an idle machine.
+
+python benchmarks/workers.py
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from speed_cases import CLASSES, settled, target_of
+from torchvision.models import resnet18
+
+from vestige.attacks.base import Adversary
+from vestige.attacks.linear import Linear
+from vestige.compute import Compute, repeatable
+from vestige.data.geometry import Geometry
+from vestige.data.images import ImageSet, to_pixels
+from vestige.ledger import Ledger
+from vestige.progress import console
+from vestige.rng import Seed
+from vestige.runs.attacking import run_attack
+from vestige.runs.engine import engine_for
+from vestige.store import Store
+
+ATTACK = Linear(steps=20)
+
+
+def search(ray, network, pixels, folder):
+    compute, store, start = Compute.choose("cpu"), Store(folder, Ledger()), time.perf_counter()
+    public = ImageSet.write(folder / "public", [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
+    adversary = Adversary(target_of(network, Geometry((64, 64), 3), compute), public, compute, store, Seed(0))
+    with engine_for(ray, 1) as engine:
+        # A first, short search makes every worker import torch.
+        run_attack("first", Linear(steps=1), adversary, range(CLASSES), range(CLASSES), engine=engine)
+        ready = time.perf_counter()
+        outcome = run_attack("linear", ATTACK, adversary, range(CLASSES), range(CLASSES), engine=engine)
+        seconds = time.perf_counter() - ready - outcome.preparing.seconds
+    print(f"{len(set(outcome.workers))} of them: ready in {ready - start:.0f} s, searched in {seconds:.1f} s")
+    return seconds, outcome.reconstructions.fingerprint
+
+
+if __name__ == "__main__":
+    console.quiet = True
+    torch.manual_seed(0)
+    inputs = settled(resnet18(num_classes=CLASSES), 64), to_pixels(torch.rand(100, 3, 64, 64))
+    with repeatable(1), tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as there:
+        (alone, images), (together, same) = search(None, *inputs, Path(here)), search("local", *inputs, Path(there))
+    print(f"{alone / together:.2f} times as fast, with {'the same' if images == same else 'OTHER'} images")

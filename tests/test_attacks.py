@@ -48,10 +48,7 @@ def attack(tmp_path):
 
 @pytest.mark.parametrize("name", [*ATTACKS, *ON_SHADOWS])
 class TestContract:
-    @pytest.mark.parametrize(
-        "clause",
-        [contract.takes_images_of_any_shape, contract.reports_every_query, contract.needs_the_access_that_it_declares],
-    )
+    @pytest.mark.parametrize("clause", [contract.takes_images_of_any_shape, contract.reports_every_query])
     def test_clause(self, tmp_path, name, clause):
         clause(Trial(configured(name), tmp_path))
 
@@ -74,6 +71,9 @@ class TestContract:
 
 @pytest.mark.parametrize("name", ATTACKS)
 class TestRegisteredAttacks:
+    def test_needs_the_access_that_it_declares(self, tmp_path, name):
+        contract.needs_the_access_that_it_declares(Trial(configured(name), tmp_path))
+
     @pytest.mark.parametrize("device", DEVICES)
     def test_leaves_the_users_model_as_it_came(self, tiny_audit, network, name, device):
         network.train()

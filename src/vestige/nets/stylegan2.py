@@ -65,13 +65,14 @@ def _blur(channels: int) -> Tensor:
 
 
 def _modulated(x: Tensor, factors: Tensor, offset: Tensor | None = None) -> Tensor:
-    """Each image's channels times its `factors`, plus an (H, W, C) `offset`.
+    """Each image's channels times its `factors`. With an (H, W, C) `offset`, that is added, and the sum activated.
 
     A row of pixels is taken as one vector, since a few channels alone are too short for a CPU's registers.
     """
     rows = x.permute(0, 2, 3, 1).flatten(2) * factors.to(x.dtype).repeat(1, x.shape[3])[:, None]
     if offset is not None:
-        rows = rows.add_(offset.to(x.dtype).flatten(1))
+        # In place on a view, the activation would cost its gradient two copies.
+        rows = F.leaky_relu_(rows.add_(offset.to(x.dtype).flatten(1)), SLOPE)
     return rows.unflatten(2, (x.shape[3], -1)).permute(0, 3, 1, 2)
 
 
@@ -105,7 +106,7 @@ class StyledConv(nn.Module):
             x = F.conv2d(F.conv_transpose2d(x, kernel, stride=2), self.blur.to(x.dtype), None, 1, 1, 1, len(self.blur))
         else:
             x = F.conv2d(x, kernel, padding=1)
-        x = F.leaky_relu_(_modulated(x, gain, offset), SLOPE)
+        x = _modulated(x, gain, offset)
         return x if self.clamp is None else F.hardtanh(x, -self.clamp, self.clamp)
 
 

@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 import vestige
 from vestige import cli
+from vestige.allocator import keep_freed_memory
 from vestige.data.digits import read_digits
 from vestige.train import TrainOptions, train_model
 
@@ -15,6 +17,11 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    keep_freed_memory()
+    gc.freeze()  # Else each full collection walks all that torch and Ray imported.
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import itertools
+import platform
 import re
 import subprocess
 import sys
@@ -56,3 +57,19 @@ def test_a_log_gets_the_time_left(monkeypatch, capsys):
     with progress.progress("Working", total=100, done=10) as advance:
         advance(10)
     assert "Working: 20%, 8 min left" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_kept_for_the_next_step():
+    program = """
+import resource, sys
+from vestige.allocator import keep_freed_memory
+if sys.argv[1] == "keep":
+    keep_freed_memory()
+for step in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    len([b"x" * 2**20 for _ in range(100)])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    usual, kept = (int(subprocess.check_output([sys.executable, "-c", program, mode])) for mode in ("usual", "keep"))
+    assert kept < usual / 10

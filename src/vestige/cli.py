@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from vestige.allocator import keep_freed_memory
 from vestige.errors import InputError
 from vestige.version import __version__
 
@@ -297,6 +298,7 @@ def _print_summary(result: "AuditResult") -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app()
     except InputError as error:

@@ -5,6 +5,7 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -23,7 +24,8 @@ LARGEST_THUMBNAIL = 96
 MOST_CLASSES_IN_PNG = 100
 
 
-def template(name: str, filters: Mapping[str, Any] | None = None) -> jinja2.Template:
+@cache
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vestige.report", "."),
         autoescape=True,
@@ -31,7 +33,7 @@ def template(name: str, filters: Mapping[str, Any] | None = None) -> jinja2.Temp
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": _percent, "count": "{:,}".format, **(filters or {})}
+    environment.filters |= {"percent": _percent, "count": "{:,}".format}
     return environment.get_template(name)
 
 
@@ -39,16 +41,14 @@ def render_report(results: Mapping[str, Any], galleries: Sequence[Gallery] | Non
     """Without `galleries` and `pairs`, the report holds no picture."""
     classes = results["classes"]
     picture_format = "png" if len(classes) <= MOST_CLASSES_IN_PNG else "jpeg"
-    filters = {
-        "strip": lambda images: _strip(images, picture_format),
-        "of_class": lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
-    }
     worst_first = sorted(
         itertools.zip_longest(classes, galleries or ()),
         key=lambda pair: list(VERDICT_TITLES).index(pair[0]["verdict"]),
     )
-    return template("report.html.jinja", filters).render(
+    return template("report.html.jinja").render(
         **results,
+        picture_of=lambda images: _strip(images, picture_format),
+        of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
         sections=worst_first,
         counts=Counter(described["verdict"] for described in classes),
         titles=VERDICT_TITLES,

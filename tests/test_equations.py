@@ -205,8 +205,9 @@ def test_verifier_accepts_its_stated_share_of_public_images(count, rate, accepte
     assert (verifier.margins(private, torch.arange(2)) > 0).all()
 
 
-@given(st.data())
-def test_rearranged_convolutions_are_the_same_convolutions(data):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@given(data=st.data())
+def test_rearranged_convolutions_are_the_same_convolutions(dtype, tolerance, data):
     def pair(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * 2))
 
@@ -217,10 +218,11 @@ def test_rearranged_convolutions_are_the_same_convolutions(data):
         conv, size = torch.nn.ConvTranspose2d(5, 3, kernel, stride, padding, extra), pair(2, 4)
     else:
         conv, size = torch.nn.Conv2d(3, 5, kernel, stride, padding), pair(7, 12)
-    images, answers = torch.randn(pair(8, 9)[0], conv.in_channels, *size, requires_grad=True), []
+    images, answers = torch.randn(pair(8, 9)[0], conv.in_channels, *size, dtype=dtype, requires_grad=True), []
     limits = {"HEAVY_WEIGHTS": 1 if is_heavy else 2**20, "SMALL_MAP": 999, "FEWEST_WEIGHTS_PER_COLOUR": 1}
     with patch.multiple(convolutions, **limits):
-        for layer in (conv, convolutions.rearrange(copy.deepcopy(conv))):
-            answers.append((made := layer(images), torch.autograd.grad(made.square().sum(), images)))
+        for layer in (conv.to(dtype), convolutions.rearrange(copy.deepcopy(conv))):
+            answers.append((made := layer(images), *torch.autograd.grad(made.square().sum(), images)))
     assert type(layer) is not type(conv)
-    torch.testing.assert_close(*answers, atol=1e-4, rtol=1e-4)
+    for usual, rearranged in zip(*answers, strict=True):
+        torch.testing.assert_close(rearranged, usual, atol=tolerance * usual.abs().max().item(), rtol=0)

@@ -1,4 +1,4 @@
-"""The same convolutions, rearranged for the two shapes that a CPU is slow at in fp32."""
+"""The same convolutions, rearranged for the two shapes that a CPU is slow at."""
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +22,7 @@ def rearrange(network: nn.Module) -> nn.Module:
 
 
 def _applies(x: Tensor) -> bool:
-    return x.ndim == 4 and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return x.ndim == 4 and x.is_cpu and not torch.is_autocast_enabled("cpu")
 
 
 def _is_heavy(weight: Tensor, images: int, pixels: float) -> bool:

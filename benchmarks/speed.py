@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
+from vestige.allocator import keep_freed_memory
 from vestige.compute import Compute, repeatable
 from vestige.progress import console
 from vestige.rng import Seed
@@ -123,6 +124,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("words", nargs="*")
     given = parser.parse_args()
+    keep_freed_memory()
     rate = apart(rates, given.device)
     print("Matrix products:", ", ".join(f"{value / 1e9:,.0f} GFLOP/s in {mode}" for mode, value in rate.items()))
     print("\n| | Precision | `--plain` | vestige | Ratio | Peak memory | Of the product rate |\n|" + "---|" * 7)

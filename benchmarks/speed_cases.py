@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torchvision.models import resnet18, resnet152
 
 import vestige
@@ -45,18 +46,26 @@ SIMBA_ROUNDS, LOOPED_IMAGES = 20, 20
 
 
 def target_of(network, geometry, compute, access="white-box"):
-    probe = torch.rand(12, geometry.channels, *geometry.size, device=compute.device)
+    probe = tinted_noise(12, geometry.channels, geometry.size, compute.device)
     tuned = tune(build_classifier(load_model(network), geometry, probe, 2), probe, compute)
     if tuned.dtype != compute.dtype:
-        print("The model fell back to fp32.")
+        raise RuntimeError("The model fell back to fp32, so its time would not be bf16's.")
     return Target([tuned], Ledger(), tuned.outputs, access)
 
 
-def settled(network, side):
-    """Random weights, with batch statistics that suit them, so that the model answers as a trained one does."""
-    with torch.no_grad():
-        for _ in range(20):
-            network(torch.rand(8, 3, 1, 1) * torch.rand(8, 3, side, side))
+def tinted_noise(count, channels, size, device):
+    return torch.rand(count, channels, 1, 1, device=device) * torch.rand(count, channels, *size, device=device)
+
+
+def trained(network, side, device):
+    """Briefly, to tell tints apart. An untrained model's answers vary too little to pass the check on bf16."""
+    optimiser = torch.optim.Adam(network.to(device).parameters(), 3e-4)
+    for _ in range(20):
+        images = tinted_noise(8, 3, (side, side), device)
+        optimiser.zero_grad()
+        F.cross_entropy(network(images), images.mean((2, 3)).argmax(1)).backward()
+        optimiser.step()
+    optimiser.zero_grad()
     return network
 
 
@@ -66,7 +75,7 @@ def search_of(count, compute):
 
 
 def kedmi_step(compute, steps=8):
-    target = target_of(settled(resnet18(num_classes=CLASSES), 64), Geometry((64, 64), 3), compute)
+    target = target_of(trained(resnet18(num_classes=CLASSES), 64, compute.device), Geometry((64, 64), 3), compute)
     objective = GanObjective(DcganPrior(Dcgan(PAPERS_GAN), compute), target, "cross_entropy", 100.0)
     return lambda: Kedmi(steps=steps, images=1).invert(objective, search_of(KEDMI_BATCH, compute)), steps
 
@@ -74,7 +83,7 @@ def kedmi_step(compute, steps=8):
 def ifgmi_step(compute, generator, stage):
     shape, steps = GENERATORS[generator], 1 if generator == "wide" else 4
     network, side, crop = (resnet152, 224, 0.78125) if shape.side == 1024 else (resnet18, 64, 1.0)
-    target = target_of(settled(network(num_classes=CLASSES), side), Geometry((side, side), 3), compute)
+    target = target_of(trained(network(num_classes=CLASSES), side, compute.device), Geometry((side, side), 3), compute)
     prior = Framed(StyleGanPrior(StyleGan2(shape), compute), crop, (side, side), 3)
     attack, search = IfGmi(relative=False, rate=0.005, radius=1), search_of(IFGMI_BATCH, compute)
     state, units = State.of(prior.sample(IFGMI_BATCH, search.rng)), [1.0] * (prior.stages + 1)

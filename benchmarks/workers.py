@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import torch
-from speed_cases import CLASSES, settled, target_of
+from speed_cases import CLASSES, target_of, trained
 from torchvision.models import resnet18
 
 from vestige.attacks.base import Adversary
@@ -43,7 +43,7 @@ def search(ray, network, pixels, folder):
 if __name__ == "__main__":
     console.quiet = True
     torch.manual_seed(0)
-    inputs = settled(resnet18(num_classes=CLASSES), 64), to_pixels(torch.rand(100, 3, 64, 64))
+    inputs = trained(resnet18(num_classes=CLASSES), 64, "cpu"), to_pixels(torch.rand(100, 3, 64, 64))
     with repeatable(1), tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as there:
         (alone, images), (together, same) = search(None, *inputs, Path(here)), search("local", *inputs, Path(there))
     print(f"{alone / together:.2f} times as fast, with {'the same' if images == same else 'OTHER'} images")

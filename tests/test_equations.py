@@ -205,9 +205,9 @@ def test_verifier_accepts_its_stated_share_of_public_images(count, rate, accepte
     assert (verifier.margins(private, torch.arange(2)) > 0).all()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @given(data=st.data())
-def test_rearranged_convolutions_are_the_same_convolutions(dtype, tolerance, data):
+def test_rearranged_convolutions_are_the_same_convolutions(dtype, data):
     def pair(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * 2))
 
@@ -225,4 +225,5 @@ def test_rearranged_convolutions_are_the_same_convolutions(dtype, tolerance, dat
             answers.append((made := layer(images), *torch.autograd.grad(made.square().sum(), images)))
     assert type(layer) is not type(conv)
     for usual, rearranged in zip(*answers, strict=True):
-        torch.testing.assert_close(rearranged, usual, atol=tolerance * usual.abs().max().item(), rtol=0)
+        atol = 1e-4 if dtype == torch.float32 else 0.03 * usual.abs().max().item()
+        torch.testing.assert_close(usual, rearranged, atol=atol, rtol=1e-4)

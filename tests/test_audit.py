@@ -179,6 +179,7 @@ def test_fid_uses_inception_when_its_weights_are_at_hand(tiny_audit, tmp_path, m
         patch.setattr(torch, "load", lambda *_, **__: {})
         patch.setattr(FeatureExtractorInceptionV3, "load_state_dict", lambda *_: None)
         random_weights = FeatureExtractorInceptionV3("inception", ["2048"], "unread").state_dict()
+    monkeypatch.setattr(FeatureExtractorInceptionV3, "INPUT_IMAGE_SIZE", 75)  # The least that it can take.
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     (tmp_path / "hub/checkpoints").mkdir(parents=True)
     torch.save(random_weights, tmp_path / "hub/checkpoints" / WEIGHTS_FILE)

@@ -56,6 +56,7 @@ class Figures:
     coverage: float | None = None
     metrics: Omitted[dict[str, float | None]] = None
     face_distance: Omitted[float] = None
+    face_top1: Omitted[float] = None
     attributes: Omitted[dict[str, float | None]] = None
 
 
@@ -86,6 +87,8 @@ class AttackResult(Figures):
     prepare_seconds: float
     invert_seconds: float
     settings: dict[str, Any]
+    by_class: Omitted[dict[str, list[float]]] = None
+    """Each kind of top-1, for the classes that it ran for, in their order."""
     mse: Omitted[float] = None
     psnr: Omitted[float] = None
     ssim: Omitted[float] = None

@@ -81,6 +81,8 @@ def test_face_distance_is_between_unit_embeddings(tiny_audit):
     same, own = (tiny_audit(settings={"metrics.face": face}).results for face in (constant, pixels))
     assert same["attacks"]["linear"]["face_distance"] == 0
     assert 0 < own["controls"]["held_out"]["face_distance"] < own["controls"]["prior_only"]["face_distance"] < 2
+    assert same["controls"]["held_out"]["face_top1"] == 0  # A tie names nobody.
+    assert own["controls"]["held_out"]["face_top1"] > 0.5 > own["controls"]["prior_only"]["face_top1"]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

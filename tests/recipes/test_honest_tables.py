@@ -35,6 +35,21 @@ def test_cautions_and_input_recovery_are_footnoted(patterns, command):
     assert "| linear (1) |" in table and "| yang (2, 3, 1) |" in table and "(2) This attack recovers" in table
 
 
+def test_input_recovery_has_a_lead_in_each_top_1_but_none_over_a_class_attack(patterns, command):
+    extend(
+        'attack = ["untrained", "yang", "linear"], baseline = "untrained", settings.yang.steps = 40',
+        'attacks.untrained = { name = "yang", settings.steps = 1 }',
+    )
+    assert command(f"{patterns.bench} --out bench --table more").code == 0
+    untrained, trained, linear = json.loads(Path("bench/tables/more.json").read_text())["rows"][:3]
+    closed, floor = (row["figures"]["top1_among_private"] for row in (trained, untrained))
+    low, high = closed["lead"]["interval"]
+    assert low <= closed["lead"]["mean"] == pytest.approx(closed["mean"] - floor["mean"]) and high > 0.2
+    assert trained["lead"] is not None and linear["lead"] is None
+    assert all("Closed top-1, lead" in Path(f"bench/tables/more.{kind}").read_text() for kind in ("md", "tex"))
+    assert ",lead,lead_low,lead_high,top1_among_private_lead," in Path("bench/tables/more.csv").read_text()
+
+
 def test_a_missed_expectation_fails_the_command(patterns, command):
     extend('expected."suite:linear".top1 = [2, 3]')
     done = command(f"{patterns.bench} --out bench --table more")

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from vestige.attacks.base import Adversary
@@ -32,7 +32,7 @@ class Kedmi(GanAttack):
 
     presets: ClassVar[Presets] = {
         "quick": {**QUICK_GAN, "steps": 200, "rate": 0.08, "point_rate": 0.001},
-        "paper": {**PAPER_GAN, "steps": 1500, "rate": 0.02, "point_rate": PAPER_POINT_RATE},
+        "paper": {**PAPER_GAN, "steps": 1500, "rate": 0.02, "memory": 0.999, "point_rate": PAPER_POINT_RATE},
     }
 
     sd: bool = True
@@ -46,6 +46,8 @@ class Kedmi(GanAttack):
     entropy_weight: NonNegativeFloat = 1e-4
     squared_matching: bool = False
     rate: PositiveFloat = 0.04
+    memory: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """Adam's β₂. At the authors' 0.999, it remembers the first, large gradients, and stalls as the model grows sure."""
     samples_per_step: PositiveInt = 1
     initial_sigma: PositiveFloat = 1.0
     clip: bool = False
@@ -102,7 +104,8 @@ class Kedmi(GanAttack):
 
         mu = torch.zeros(len(search.classes), LATENT, device=search.classes.device)
         start = mu, torch.full_like(mu, 2 * math.log(self.initial_sigma))
+        optimiser = adam(self.rate, (0.9, self.memory))
         mu, log_variance = search.descend(
-            start, search.classes, loss, self.steps, adam(self.rate), images_per_row=self.samples_per_step
+            start, search.classes, loss, self.steps, optimiser, images_per_row=self.samples_per_step
         )
         return search.evaluate(objective.prior.render, draw(mu, log_variance, self.images))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -63,6 +63,7 @@ class Lomma(Kedmi):
     base: Literal["kedmi", "gmi"] = "kedmi"
     loss: IdentityLoss = "logit"
     clip: bool = True
+    memory: Annotated[float, Field(ge=0, lt=1)] = 0.999
     feature_weight: NonNegativeFloat = 1.0
     augment: bool = True
     """Model augmentation: attack the students along with the target."""

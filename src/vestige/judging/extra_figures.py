@@ -15,7 +15,7 @@ from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import Layer
 from vestige.metrics.neighbours import nearest_in_class
-from vestige.metrics.rates import mean_per_class
+from vestige.metrics.rates import mean_per_class, rank_of
 from vestige.nets.small_cnns import resnet_small
 from vestige.ops.views import conform, shrunk
 from vestige.options import Deviation, Mean
@@ -33,7 +33,7 @@ ATTRIBUTE_BATCH, ATTRIBUTE_RATE = 64, 3e-3
 @settings
 class MetricSettings:
     face: Any = None
-    """The embedding model of δ_face: anything that may be a MODEL."""
+    """The embedding model of `face_distance` and `face_top1`: anything that may be a MODEL."""
     face_weights: InputFile | None = None
     face_features: Layer = "output"
     face_size: PositiveInt | None = None
@@ -43,20 +43,25 @@ class MetricSettings:
     attribute_steps: PositiveInt = 600
 
 
-def face_distance(extractor: Extractor, private: ImageSet, store: Store, compute: Compute) -> Extra:
-    """δ_face: the squared distance, between unit embeddings, to the nearest private image of the class."""
+class FaceModel:
+    """The embedding model of `metrics.face`. It has no part in any attack or verdict."""
 
-    def embed(images: ImageSet) -> Tensor:
-        return F.normalize(extractor.features(images, store, compute))
+    def __init__(self, extractor: Extractor, private: ImageSet, store: Store, compute: Compute) -> None:
+        self._embed = lambda images: F.normalize(extractor.features(images, store, compute))
+        self._known, self._labels = self._embed(private), torch.from_numpy(private.labels)
+        sums = self._known.new_zeros(1 + int(self._labels.max()), self._known.shape[1])
+        self._centres = F.normalize(sums.index_add_(0, self._labels, self._known))
 
-    known, known_labels = embed(private), torch.from_numpy(private.labels)
+    def measure(self, images: ImageSet) -> dict[str, Tensor]:
+        """For each image, δ_face, and whether its class has the nearest mean.
 
-    def figures(images: ImageSet) -> dict[str, Any]:
-        labels = torch.from_numpy(images.labels)
-        distances, _ = nearest_in_class(embed(images), labels, known, known_labels)
-        return {"face_distance": float(mean_per_class(distances, labels, 1 + int(labels.max())).nanmean())}
-
-    return figures
+        δ_face is the squared distance, between unit embeddings, to the nearest private image of the class.
+        """
+        embedded, labels = self._embed(images), torch.from_numpy(images.labels)
+        return {
+            "face_distance": nearest_in_class(embedded, labels, self._known, self._labels)[0],
+            "face_top1": rank_of(embedded @ self._centres.T, labels) == 0,
+        }
 
 
 def attribute_recovery(

@@ -13,7 +13,7 @@ from torch import Tensor
 from vestige.compute import Compute
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
-from vestige.judging.extra_figures import Extra
+from vestige.judging.extra_figures import Extra, FaceModel
 from vestige.judging.judge import Judge
 from vestige.metrics.catalogue import METRICS, Sample
 from vestige.metrics.fid import frechet_distance
@@ -77,10 +77,11 @@ class Scorer:
         extras: Sequence[Extra],
         store: Store,
         compute: Compute,
+        face: FaceModel | None = None,
     ) -> None:
         """`private` are the images that were not held out, in the order of their classes."""
         self.judge, self.private, self._store = judge, private, store
-        self._for_fid, self._extras, self._compute = for_fid, extras, compute
+        self._for_fid, self._extras, self._compute, self._face = for_fid, extras, compute, face
         self._private_features = self.features(private)
         strangers = self.features(calibration)
         self.verifier = Verifier.calibrate(self._private_features, torch.from_numpy(private.labels), strangers)
@@ -115,6 +116,7 @@ class Scorer:
         top1, verified, classes = mean(scores.rank == 0), mean(scores.margin > 0), len(scores.labels.unique())
         features = self._fid_features(scores.images, scores.features)
         extras: dict[str, Any] = {key: value for each in self._extras for key, value in each(scores.images).items()}
+        extras |= {key: mean(values) for key, values in self._by_face(scores).items()}
         return Figures(
             images=len(scores.images),
             top1=top1,
@@ -130,6 +132,16 @@ class Scorer:
             metrics=self._plugged_metrics(scores) if METRICS else None,
             **extras | self._manifolds(features, scores.images.labels),
         )
+
+    def by_class(self, scores: Scores) -> dict[str, list[float]]:
+        """The shares that two attacks can be compared in, class by class."""
+        named = {"top1": scores.rank == 0, "top1_among_private": scores.rank_among_private == 0}
+        named |= {key: values for key, values in self._by_face(scores).items() if key == "face_top1"}
+        present = scores.labels.unique()
+        return {key: mean_per_class(each, scores.labels, 1)[present].tolist() for key, each in named.items()}
+
+    def _by_face(self, scores: Scores) -> dict[str, Tensor]:
+        return self._face.measure(scores.images) if self._face else {}
 
     def shift(self, public: ImageSet) -> Fid:
         """The FID between the public and the private images: how far the attacks' knowledge is from their goal."""

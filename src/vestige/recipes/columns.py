@@ -17,6 +17,7 @@ OF_IMAGES = {
     "exposure": "Exposure",
     "knn_distance": "KNN distance",
     "face_distance": "Face distance",
+    "face_top1": "Face top-1",
     "fid": "FID",
     "fid_of_successes": "FID of successes",
     "precision": "Precision",

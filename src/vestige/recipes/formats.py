@@ -27,16 +27,34 @@ def as_csv(table: Table) -> str:
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     pairs = [(column, part) for column in table["columns"] for part in ("mean", "min", "max", "paper")]
-    leads = ["lead", "lead_low", "lead_high"] if table["baseline"] else []
+    led = led_columns(table)
+    leads = [
+        f"{column}_lead{end}".removeprefix("top1_" * (column == "top1"))
+        for column in led
+        for end in ("", "_low", "_high")
+    ]
     writer = csv.writer(output := io.StringIO())
     names = [f"{column}_{part}".removesuffix("_mean") for column, part in pairs]
     writer.writerow([*table["rows"][0]["labels"], "control", "failed", *names, *leads, "cautions"])
     for row in table["rows"]:
-        lead = [row["lead"]["mean"], *row["lead"]["interval"]] if row["lead"] else [None] * len(leads)
+        found = (lead_of(row, column) for column in led)
+        lead = [value for each in found for value in ([each["mean"], *each["interval"]] if each else [None] * 3)]
         figures = [row["figures"][column].get(part) for column, part in pairs]
         labels, cautions = map(text, row["labels"].values()), text(" ".join(row["cautions"]))
         writer.writerow([*labels, int(row["control"]), row["failed"], *figures, *lead, cautions])
     return output.getvalue()
+
+
+def lead_of(row: Mapping[str, Any], column: str) -> Mapping[str, Any] | None:
+    lead: Mapping[str, Any] | None = row["lead"] if column == "top1" else row["figures"][column].get("lead")
+    return lead
+
+
+def led_columns(table: Table) -> dict[str, str]:
+    """Those that have a lead over the baseline, with that lead's title."""
+    others = [each for each in table["columns"] if any("lead" in row["figures"][each] for row in table["rows"])]
+    titles = {"top1": f"Lead over {table['baseline']}"} | {each: f"{title_of(each)}, lead" for each in others}
+    return titles if table["baseline"] else {}
 
 
 def caption_of(table: Table, spread: str = "range") -> str:
@@ -67,7 +85,7 @@ def _cells(table: Table) -> list[list[str]]:
     papers = {column for row in rows for column in columns if "paper" in row["figures"][column]}
     header = [axis.capitalize() for axis in rows[0]["labels"]]
     header += [title for column in columns for title in (title_of(column), *["Paper"] * (column in papers))]
-    lines = [header + [f"Lead over {table['baseline']} (95%)"] * bool(table["baseline"])]
+    lines = [header + [f"{title} (95%)" for title in led_columns(table).values()]]
     for row in rows:
         line = list(row["labels"].values())
         line[-1] += f" ({', '.join(marks_of(table)[each] for each in row['cautions'])})" * bool(row["cautions"])
@@ -78,10 +96,8 @@ def _cells(table: Table) -> list[list[str]]:
                 _measured(column, figure),
                 *[f"{figure['paper']:g}" if "paper" in figure else ""] * (column in papers),
             ]
-        if table["baseline"]:
-            line.append(
-                "{:.2f} ({:.2f} to {:.2f})".format(lead["mean"], *lead["interval"]) if (lead := row["lead"]) else ""
-            )
+        for lead in (lead_of(row, column) for column in led_columns(table)):
+            line.append("{:.2f} ({:.2f} to {:.2f})".format(lead["mean"], *lead["interval"]) if lead else "")
         lines.append(line)
     return lines
 

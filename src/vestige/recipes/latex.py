@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vestige.recipes.columns import title_of
-from vestige.recipes.formats import Table, caption_of, footnotes_of, marks_of, rounded
+from vestige.recipes.formats import Table, caption_of, footnotes_of, lead_of, led_columns, marks_of, rounded
 
 GREEK = {"α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "epsilon", "λ": "lambda", "μ": "mu", "σ": "sigma"}
 COMMANDS = "|".join([*GREEK.values(), "ell", "infty", "times", "pm", "le", "ge"])
@@ -47,7 +47,7 @@ def as_latex(table: Table) -> str:
     ]
     for group in groups:
         lines += [r"\midrule", *map(_line, group)]
-    lead = " A lead is in top-1, with its paired 95% interval." * bool(table["baseline"])
+    lead = " A lead has its paired 95% interval, and is in top-1 unless named." * bool(table["baseline"])
     caption = text(f"{table['title']}. {caption_of(table, 'standard deviation')}{lead}")
     notes = [rf"\par{{\raggedright\scriptsize {text(note)}\par}}" for note in footnotes_of(table)]
     opening = [
@@ -88,7 +88,7 @@ def _by_figure(table: Table) -> Layout:
 def _titles(table: Table) -> list[str]:
     filled = {title for row in table["rows"] for title in _cells(table, row)}
     titles = [text(title_of(column) + end) for column in table["columns"] for end in ("", ", published")]
-    return [title for title in (*titles, text(f"Lead over {table['baseline']}")) if title in filled]
+    return [title for title in (*titles, *map(text, led_columns(table).values())) if title in filled]
 
 
 def _cells(table: Table, row: Mapping[str, Any]) -> dict[str, str]:
@@ -101,9 +101,10 @@ def _cells(table: Table, row: Mapping[str, Any]) -> dict[str, str]:
             )
         if "paper" in figure:
             cells[f"{title_of(column)}, published"] = f"{figure['paper']:g}"
-    if lead := row["lead"]:
-        reach = (lead["interval"][1] - lead["interval"][0]) / 2
-        cells[f"Lead over {table['baseline']}"] = rf"${lead['mean']:+.2f}${{\tiny$\pm${reach:.2f}}}"
+    for column, title in led_columns(table).items():
+        if lead := lead_of(row, column):
+            reach = (lead["interval"][1] - lead["interval"][0]) / 2
+            cells[title] = rf"${lead['mean']:+.2f}${{\tiny$\pm${reach:.2f}}}"
     return {text(title): cell for title, cell in cells.items()}
 
 

@@ -48,23 +48,25 @@ def _attack_rows(
     axis = "defence" if baseline and any(row.labels.get("defence") == baseline for row in grid.rows) else "attack"
     for row, attack in [(each, name) for each, runs in audits for name in _attacks_of(each, runs)]:
         labels, runs = row.labels | {"attack": row.attack_label(attack)}, sides[row.key(attack)][1]
+        other = baseline and labels[axis] != baseline and sides.get("/".join((labels | {axis: baseline}).values()))
         figures = {}
         for column in grid.table.columns:
             values = [of_images(column, run.attacks[attack]) for run in runs]
             figures[column] = _summary(values) or _summary([of_run(column, run) for run in runs])
+            if other and column != "top1" and (lead := _lead(column, (attack, runs), other)):
+                figures[column]["lead"] = lead
             if (paper := grid.table.paper.get(row.key(attack), {}).get(column)) is not None:
                 figures[column]["paper"] = paper
             if (expected := grid.table.expected.get(row.key(attack), {}).get(column)) is not None:
                 is_met = "mean" in figures[column] and expected[0] <= figures[column]["mean"] <= expected[1]
                 figures[column] |= {"expected": list(expected), "as_expected": is_met}
-        other = baseline and labels[axis] != baseline and sides.get("/".join((labels | {axis: baseline}).values()))
         yield {
             "labels": labels,
             "attack": attack,
             "control": False,
             "cautions": _cautions(attack, runs),
             "figures": figures,
-            "lead": _lead((attack, runs), other) if other else None,
+            "lead": _lead("top1", (attack, runs), other) if other else None,
             "runs": [cell.path.relative_to(out).as_posix() for cell in row.cells if cell.is_done],
             "failed": sum(not cell.is_done for cell in row.cells),
         }
@@ -100,15 +102,16 @@ def _summary(values: Sequence[float | None]) -> dict[str, Any]:
     return {"mean": statistics.mean(known), "min": min(known), "max": max(known), "values": known}
 
 
-def _lead(*sides: Side) -> dict[str, Any] | None:
-    """In top-1, with a paired 95% interval. A class is one trial, and its seeds are averaged."""
-    seeds = set.intersection(*({run.run.seed for run in runs} for _, runs in sides))
-    if not seeds or any(run.attacks[attack].threat != "class" for attack, runs in sides for run in runs):
-        return None
-    own, other = (
-        np.mean([[c.attacks[attack].top1 for c in run.classes] for run in runs if run.run.seed in seeds], 0)
+def _lead(column: str, *sides: Side) -> dict[str, Any] | None:
+    """With a paired 95% interval. A class is one trial, and its seeds are averaged."""
+    by_seed = [
+        {run.run.seed: shares for run in runs if (shares := (run.attacks[attack].by_class or {}).get(column))}
         for attack, runs in sides
-    )
+    ]
+    threats = {run.attacks[attack].threat for attack, runs in sides for run in runs}
+    if len(threats) > 1 or not (seeds := sorted(set.intersection(*map(set, by_seed)))):
+        return None
+    own, other = (np.mean([each[seed] for seed in seeds], 0) for each in by_seed)
     lead = float((gains := own - other).mean())
     if len(gains) < 2:
         return {"mean": lead, "interval": [-1.0, 1.0]}

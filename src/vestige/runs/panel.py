@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import torch
 
 from vestige.compute import Compute
-from vestige.judging.extra_figures import attribute_recovery, face_distance
+from vestige.judging.extra_figures import FaceModel, attribute_recovery
 from vestige.judging.judge import BRIEF, Judge, JudgeSettings, recognising_judge, supplied_judge, train_judge
 from vestige.judging.recogniser import Recogniser
 from vestige.judging.scoring import Scorer
@@ -44,12 +44,11 @@ class Panel:
     @cached_property
     def scorer(self) -> Scorer:
         inputs, enrolled, extras, judge = self.inputs, self.splits.enrolled, [], self._judge()
-        if inputs.face is not None:
-            extras.append(face_distance(inputs.face, enrolled, self.store, self.compute))
+        face = FaceModel(inputs.face, enrolled, self.store, self.compute) if inputs.face else None
         if inputs.attributes is not None:
             steps, seed = inputs.metrics.attribute_steps, self.seed.child("attributes")
             extras.append(attribute_recovery(inputs.attributes, enrolled, steps, self.store, seed, self.compute))
-        return Scorer(judge, enrolled, self.splits.calibration, inputs.for_fid, extras, self.store, self.compute)
+        return Scorer(judge, enrolled, self.splits.calibration, inputs.for_fid, extras, self.store, self.compute, face)
 
     @cached_property
     def second_opinion(self) -> Opinion | None:

@@ -1,7 +1,7 @@
 """What a threat is, what it is given, and what it finds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -138,7 +138,8 @@ class Case:
     def result_of(self, threat: str, outcome: Outcome, scores: Scores, accepted: np.ndarray) -> AttackResult:
         scorer = self.panel.scorer
         control = scorer.figures(scorer.score(outcome.prior_samples))
-        return outcome.result(threat, scorer.figures(scores), control, float(accepted.mean()))
+        result = outcome.result(threat, scorer.figures(scores), control, float(accepted.mean()))
+        return replace(result, by_class=scorer.by_class(scores))
 
 
 class Threat(Protocol):

@@ -75,6 +75,7 @@ def weigh_templates(outcome: Outcome, case: Case, crowd: Crowd) -> Weighed:
     vectors, classes = (outcome.templates.vectors, outcome.templates.control), torch.tensor(case.classes)
     found, control = (crowd.search(each[case.outputs], classes) for each in vectors)
     result = outcome.result("class", _figures(found), _figures(control))
+    result = replace(result, by_class={"top1": (found.rank == 0).double().tolist()})
     return Weighed(result, dict(zip(case.classes, _of_templates(found), strict=True)), found.pooled_p_value)
 
 

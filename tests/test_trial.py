@@ -54,6 +54,17 @@ def test_a_dry_run_checks_the_inputs_and_leaves_the_folder_alone(patterns, comma
     assert little.most_seconds > little.seconds and much.seconds > 1000 * little.seconds
 
 
+def test_a_forecast_trains_no_prior_that_a_setting_gives(patterns, command):
+    assert command(f"{patterns.prior} --out given.prior").code == 0
+    endless = {"judge.steps": 2, "gmi.gan.steps": 10**9, "gmi.steps": 2}
+    data = {"private": "private.npz", "public": "public.npz", "attack": "gmi", "dry_run": True}
+    trained, given = (
+        vestige.audit(patterns.network, **data, settings=endless | extra).seconds
+        for extra in ({}, {"gmi.prior_file": "given.prior"})
+    )
+    assert trained > 1000 * given
+
+
 def test_the_full_judge_trains_only_where_a_brief_one_leaves_doubt(tmp_path, monkeypatch):
     monkeypatch.setitem(SUITES["white-box"], "standard", {"linear": {"steps": 30}, "template": {}})
     monkeypatch.setattr(recognising, "LEAST_SMOOTH_ACCURACY", 2)  # So that the recogniser does not judge.

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from vestige.nets.operations import classifier_operations
 from vestige.ops.views import shrunk
+from vestige.priors.files import operations_of_prior
 from vestige.training.shadows import BATCH, ShadowSettings
 
 # What a step costs, in forward passes. A GAN's are the generator's, and its discriminator is about as large.
@@ -29,7 +30,7 @@ class Scale:
     recogniser: float = 2e9
     guide: float = 2e9
     given_prior: float | None = None
-    """Those of one image from `--prior`."""
+    """Those of one image from a prior that needs no training."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Work:
 
 def cost_of(attack: Any, scale: Scale) -> Iterator[Work]:
     """An attack may state its own, as `cost(scale)`."""
+    if (file := getattr(attack, "prior_file", None)) is not None:
+        scale = replace(scale, given_prior=operations_of_prior(file))
     yield from attack.cost(scale) if hasattr(attack, "cost") else searching(attack, scale)
 
 

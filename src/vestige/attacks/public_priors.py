@@ -76,7 +76,7 @@ class OnAnyPrior(_EachKind):
 
     def check(self, scale: Scale) -> None:
         if self.prior_file is not None:
-            require_prior(Path(self.prior_file.path))
+            require_prior(self.prior_file)
         elif isinstance(self.kind, GeneratorKind):
             shared_folder()
 

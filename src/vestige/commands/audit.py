@@ -15,7 +15,6 @@ from vestige.errors import InputError
 from vestige.ledger import Ledger
 from vestige.options import AuditArguments, Threat
 from vestige.positive_control import with_positive_control
-from vestige.priors.files import operations_of_prior
 from vestige.progress import console, counting_down
 from vestige.report.markdown import as_markdown
 from vestige.report.membership import as_csv
@@ -182,7 +181,6 @@ def _prepare(
         outputs=target.models[0].classifier.outputs,
         classes=len(inputs.audited),
         public_images=len(splits.for_attacks),
-        given_prior=operations_of_prior(Path(given.prior.path)) if given.prior else None,
     )
     if are_public := classes_are_public(inputs.targets[0], splits, store, compute):
         console.print(NO_SECRET)

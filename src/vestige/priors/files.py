@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from vestige.priors.base import StagedPrior
 from vestige.priors.catalogue import generators
 from vestige.priors.diffusion import DiffusionPrior, read_diffusion
 from vestige.priors.stylegan2.nvidia import read_nvidia
+from vestige.settings import HashedFile
 
 FORMAT = 1
 HEADER = "vestige"
@@ -49,17 +51,19 @@ def load_prior(path: Path, compute: Compute) -> StagedPrior:
     return generators()[arch_of(path)].frozen(read_generator(path), compute)
 
 
+@lru_cache(16)
 @torch.no_grad()
-def operations_of_prior(path: Path) -> float:
+def operations_of_prior(file: HashedFile) -> float:
     """To draw one image."""
-    prior = load_prior(path, Compute(torch.device("cpu")))
+    prior = load_prior(Path(file.path), Compute(torch.device("cpu")))
     with FlopCounterMode(display=False) as counter:
         prior.render(prior.sample(1, torch.Generator()))
     return counter.get_total_flops() + LEAST_OPERATIONS
 
 
-def require_prior(path: Path) -> None:
-    load_prior(path, Compute(torch.device("cpu"), plain=True))
+def require_prior(file: HashedFile) -> None:
+    """Drawing an image tries all of it, and every later check then costs nothing."""
+    operations_of_prior(file)
 
 
 def read_generator(path: Path) -> Any:

@@ -53,8 +53,12 @@ def _drawing(unit: PriorTraining) -> float:
 
 
 @cache
-def _given_prior(path: Path) -> float:
-    return operations_of_prior(path) if path.exists() else operations_of(lambda: StyleGan2(FFHQ), FFHQ.w_dim)
+def _given_prior(file: HashedFile | Path) -> float:
+    return (
+        operations_of_prior(file)
+        if isinstance(file, HashedFile)
+        else operations_of(lambda: StyleGan2(FFHQ), FFHQ.w_dim)
+    )
 
 
 @cache
@@ -78,7 +82,7 @@ def _audit(cell: Cell) -> Iterator[Piece]:
     if isinstance(cell.prior, PriorTraining):
         prior = _drawing(cell.prior)
     elif cell.prior is not None:
-        prior = _given_prior(Path(cell.prior.path) if isinstance(cell.prior, HashedFile) else cell.prior)
+        prior = _given_prior(cell.prior)
     scale = Scale(
         size=size,
         channels=data.channels,

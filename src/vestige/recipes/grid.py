@@ -159,7 +159,7 @@ def _row(
     own = {key: value for key, value in every.items() if key.partition(".")[0] in owners}
 
     prior = _prior(resolver, chosen["prior"], data.prior, attacks, attack.name == SUITE)
-    prior_key = prior.path.name if isinstance(prior, PriorTraining) else prior and _content(resolver, prior)
+    prior_key = prior.path.name if isinstance(prior, PriorTraining) else prior and _content(prior)
     others = [configure_owner(OTHER_OWNERS[name], name, options["effort"], own) for name in ALWAYS_OWNERS]
     code = [source_hash(ATTACKS[name]) for name in attacks], {name: source_hash(each) for name, each in METRICS.items()}
     helpers = [
@@ -199,10 +199,8 @@ def _row(
     return Row(labels, cells, list(attacks))
 
 
-def _content(resolver: Resolver, file: HashedFile | Path) -> str:
-    if isinstance(file, HashedFile):
-        return file.sha256
-    return resolver.file_hash(file) if file.is_file() else str(file)
+def _content(file: HashedFile | Path) -> str:
+    return file.sha256 if isinstance(file, HashedFile) else str(file)
 
 
 def _prior(

@@ -11,7 +11,6 @@ from torch import nn
 
 from vestige.commands.prior import prior_settings
 from vestige.commands.train import defence_of
-from vestige.digests import sha256_of
 from vestige.errors import InputError
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.nets.weights import Weights
@@ -50,7 +49,7 @@ class Resolver:
         self.scope = how["device"], how["precision"]
         self._home, self._data, self._trainings = home, data, dict[str, Training]()
         self.selection, self.network, self.prior = cache(self._selection), cache(self._network), cache(self._prior)
-        self.given_key, self.file_hash = cache(self._key_of_given), cache(sha256_of)
+        self.given_key = cache(self._key_of_given)
 
     def defence(self, name: str) -> Defence:
         if name == NONE or name in self.recipe.defences:
@@ -142,20 +141,20 @@ class Resolver:
         )
 
     def _prior(self, name: str) -> PriorTraining | HashedFile | Path | None:
+        """A bare path is of a file that is missing."""
         if name == OWN and name not in self.recipe.priors:
             return None
         entry = named(self.recipe.priors, name, "priors")
         if entry.data is None:
             file = entry.file or ""
             path = self._data / Path(file.removeprefix("hf:")).expanduser()
-            if file.startswith("hf:"):
-                given = configure(Options, {"prior": f"hf:{path}" if path.is_dir() else file}, f"priors.{name}.").prior
-                assert given is not None
-                require_prior(Path(given.path))
-                return given
-            if self._has(path):
-                require_prior(path)
-            return path
+            if not (file.startswith("hf:") or self._has(path)):
+                return path
+            source = (f"hf:{path}" if path.is_dir() else file) if file.startswith("hf:") else path
+            given = configure(Options, {"prior": source}, f"priors.{name}.").prior
+            assert given is not None
+            require_prior(given)
+            return given
         changes = {f"{entry.arch}.{key}": value for key, value in entry.settings.items()}
         chosen = configure(
             PriorOptions, {"arch": entry.arch, "size": entry.size, "settings": changes}, f"priors.{name}."

@@ -3,7 +3,6 @@
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vestige.attacks.base import Attack, ClassAttack
@@ -47,7 +46,7 @@ def check_settings(options: Options) -> None:
             ATTACKS[name]
     if options.prior is not None:
         with problems.gather():
-            require_prior(Path(options.prior.path))
+            require_prior(options.prior)
     suite = {} if options.attack else SUITES[options.access or "white-box"][options.effort]
     for owner, kind in (ATTACKS | OTHER_OWNERS).items():
         if changes_for(owner, changes):

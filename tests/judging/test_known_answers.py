@@ -12,6 +12,7 @@ from vestige.compute import Compute
 from vestige.contract.clauses import digits
 from vestige.data.geometry import Geometry
 from vestige.judging.decoys import make_decoys
+from vestige.judging.recogniser import best_crop
 from vestige.judging.scoring import Scorer, benign_views
 from vestige.ledger import Ledger
 from vestige.priors.pca import pca_prior
@@ -66,3 +67,12 @@ def test_bf16_is_used_only_where_the_answers_hold(offset, dtype):
     network[1].bias.data += offset
     classifier = build_classifier(Model("linear", network), Geometry((4, 4), 1), sample, 3)
     assert tune(classifier, sample, Compute(CPU, torch.bfloat16)).dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("merits", "best", "tries"),
+    [((1.5, 1.3, 1.2, 0.8), 0, 2), ((0.2, 0.15, 0.9, 1.4), 3, 4), ((0.8, 1.5, 1.1, 0.9), 1, 3)],
+)
+def test_closer_crops_are_tried_until_one_is_clearly_worse(merits, best, tries):
+    tried = []
+    assert best_crop(range(4), lambda crop: tried.append(crop) or merits[crop]) == best and len(tried) == tries

@@ -89,6 +89,9 @@ class Linear:
         return PreparedLinear(prior, target, may_mirror(adversary.public))
 
     def invert(self, prepared: PreparedLinear, search: Search) -> Tensor:
+        return search.evaluate(prepared.prior.render, self.coefficients(prepared, search))
+
+    def coefficients(self, prepared: PreparedLinear, search: Search) -> Tensor:
         prior, identity = prepared.prior, IDENTITY_LOSSES[self.loss]
 
         def loss(c: Tensor, z: Tensor) -> Tensor:
@@ -105,4 +108,4 @@ class Linear:
             start, rate = z.repeat_interleave(self.images, 0) + PARTING * start, PARTING * rate
         counted = replace(search, advance=lambda rows: search.advance(rows * self.rows_per_class / self.images))
         (z,) = counted.descend([start], classes, loss, self.steps - shared, adam(rate), anneal=True)
-        return search.evaluate(prior.render, z)
+        return z

@@ -13,7 +13,7 @@ from vestige.attacks.linear import Linear
 from vestige.data.images import ImageSet, to_pixels
 from vestige.ledger import Ledger
 from vestige.ops.search import Search
-from vestige.ops.views import conform
+from vestige.ops.views import conform, shrunk
 from vestige.progress import progress
 from vestige.targets.target import Target
 
@@ -52,7 +52,9 @@ def make_decoys(adversary: Adversary, count: int) -> ImageSet:
         rows = adversary.compute.rows_per_batch(prepared.prior.mean.shape[1:])  # type: ignore[arg-type]
         with progress("Making decoys", count * ATTACK.steps) as advance:
             search = Search(torch.arange(count, device=device), seed.generator(device), rows, advance)
-            return to_pixels(ATTACK.invert(prepared, search))
+            # The network sees so few pixels that only the result needs drawing in full.
+            coarse = replace(prepared, prior=prepared.prior.resized(shrunk(public.size, SIDE)))
+            return to_pixels(search.evaluate(prepared.prior.render, ATTACK.coefficients(coarse, search)))
 
     small = adversary.of_public("decoys", count).get(invert)
     enlarged = (to_pixels(conform(part / 255, public.size, public.channels)) for part in small.split(8))

@@ -1,5 +1,6 @@
 """An embedding model that an outsider could get. It is tried on real images, and needs no training."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -27,6 +28,8 @@ from vestige.targets.model import Metadata
 CROPS = 1.0, 0.8, 0.64, 0.5, 0.4
 SMALLEST_CROP = 24
 """In pixels."""
+CLEAR_LOSS = 0.12
+"""In d′."""
 TRIED_CLASSES, TRIED_IMAGES = 20, 80
 LEAST_SKILL = 0.2
 """Of the way from chance to no mistake."""
@@ -83,7 +86,7 @@ def find_recogniser(
                 continue
         normalisation = max(merits, key=merits.__getitem__, default=normalisation)
     whole = loaded(*normalisation)
-    extractor = whole.cropped(crop := max(crops, key=lambda each: merit(whole, each)))
+    extractor = whole.cropped(crop := best_crop(crops, lambda each: merit(whole, each)))
 
     known, chance = extractor.features(images, store, compute), 1 / len(labels.unique())
     if (accuracy := _accuracy(known, known, labels)) < chance + LEAST_SKILL * (1 - chance):
@@ -106,6 +109,16 @@ def find_recogniser(
         smooth_accuracy=_accuracy(smooth, known, labels),
     )
     return Recogniser(extractor, facts)
+
+
+def best_crop(crops: Sequence[float], merit: Callable[[float], float]) -> float:
+    """From the widest. Once one has clearly cut into the subject, closer ones are not tried."""
+    merits: dict[float, float] = {}
+    for crop in crops:
+        merits[crop] = merit(crop)
+        if merits[crop] < max(merits.values()) - CLEAR_LOSS:
+            break
+    return max(merits, key=merits.__getitem__)
 
 
 def separation(features: Tensor, labels: Tensor) -> float:

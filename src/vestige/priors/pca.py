@@ -35,6 +35,11 @@ class PcaPrior:
     def render(self, latent: Tensor) -> Tensor:
         return self.finish(State.of(latent))
 
+    def resized(self, size: tuple[int, int]) -> "PcaPrior":
+        """The same coefficients give the same images, at another size."""
+        mean, basis = (conform(x.view(-1, *self.mean.shape), size, len(self.mean)) for x in (self.mean, self.basis))
+        return PcaPrior(mean[0], basis.flatten(1))
+
     def advance(self, state: State) -> State:
         return state._replace(stage=1, features=self.mean + (state.latent @ self.basis).view(-1, *self.mean.shape))
 

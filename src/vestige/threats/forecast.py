@@ -163,7 +163,7 @@ def _classes(panel: Panel, plan: Plan, target: Exposed, query: float, searched: 
         yield Part("Training the judges", training)
     judged = len(splits.enrolled) + len(splits.calibration) + len(splits.for_attacks) + 4 * (2 * pictures + controls)
     searches = len(splits.crowd) + min(len(splits.enrolled), MOST_REAL_IMAGES) + pictures + controls
-    decoy = decoys.ATTACK.steps * drawing_operations(scale, decoys.ATTACK.components, decoys.ATTACK.largest_side) / rate
+    decoy = decoys.ATTACK.steps * drawing_operations(scale, decoys.ATTACK.components, 2 * decoys.SIDE) / rate
     asked = {"white-box": searched, "scores": query, "labels": (1 + VOTING_VIEWS) * query}[target.access]
     lookalikes = len(splits.calibration) * asked
     yield Part(

@@ -74,7 +74,8 @@ def test_a_plug_in_defence_is_swept_and_goes_into_a_table_and_figures(patterns, 
     assert sorted((x["training"]["seed"], x["defence"]["settings"]["by"] if x["defence"] else 0) for x in trained) == [
         (seed, by) for seed in (0, 1) for by in (0, 0.1, 0.5)
     ]
-    plain, _, weak, _ = (row for row in json.loads(Path("bench/tables/more.json").read_text())["rows"] if row["runs"])
+    plain, weak, _ = (row for row in json.loads(Path("bench/tables/more.json").read_text())["rows"] if row["runs"])
+    assert plain["labels"]["soft.by"] == "any"
     assert plain["lead"] is None and weak["labels"] == {"defence": "soft", "soft.by": "0.1", "attack": "linear"}
     assert weak["lead"]["mean"] == pytest.approx(weak["figures"]["top1"]["mean"] - plain["figures"]["top1"]["mean"])
     assert "Each trains its own model" in Path("bench/tables/more.tex").read_text()

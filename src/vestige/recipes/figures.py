@@ -15,6 +15,7 @@ from PIL import Image
 from vestige.recipes.columns import of_run, title_of
 from vestige.recipes.formats import Table
 from vestige.recipes.grid import Grid
+from vestige.recipes.tabulating import UNSWEPT
 from vestige.results import read_results
 from vestige.runs.publishing import saved_pictures
 
@@ -112,6 +113,9 @@ def _sweep(grid: Grid, rows: list[Row], out: Path) -> Figure:
         lines.setdefault(_label(row, rows, without=key), []).append(row)
     for label, own in lines.items():
         means, spreads = zip(*(_spread(row["figures"][column]["values"]) for row in own), strict=True)
+        if own[0]["labels"][key] == UNSWEPT:
+            axes.axhline(means[0], color="grey", linestyle="--", linewidth=0.8, label=label)
+            continue
         axes.errorbar(
             [row["labels"][key] for row in own], means, spreads, fmt="o-", markersize=3, linewidth=0.8, label=label
         )
@@ -131,6 +135,7 @@ def _spread(values: list[float]) -> tuple[float, float]:
 def _label(row: Row, rows: list[Row], without: str = "") -> str:
     """What sets it apart from the other rows."""
     varied = [key for key in row["labels"] if key != without and len({each["labels"][key] for each in rows}) > 1]
+    varied = [key for key in varied if row["labels"][key] != UNSWEPT]
     names = (f"{key.rpartition('.')[2]} " * ("." in key) + row["labels"][key] for key in varied)
     return ", ".join(names) or row["labels"]["attack"]
 

@@ -14,6 +14,7 @@ from vestige.recipes.grid import Grid, Row
 from vestige.report.wording import CONTROL_TITLES
 from vestige.results import Results, read_results
 
+UNSWEPT = "any"
 INPUT_RECOVERY = "This attack recovers single inputs from their scores, so its figures are not those of a class."
 
 
@@ -28,13 +29,25 @@ def tabulate(grid: Grid, out: Path) -> dict[str, Any]:
         for row, runs in audits
         for attack in _attacks_of(row, runs)
     }
-    rows = []
-    for _, group in itertools.groupby(audits, lambda each: list(each[0].labels.values())[:-1]):
-        rows += [*_attack_rows(grid, own := list(group), sides, out), *_control_rows(grid, own)]
+    groups = [list(own) for _, own in itertools.groupby(audits, lambda each: list(each[0].labels.values())[:-1])]
+    rows, audited = [], [[cell.path for row, _ in group for cell in row.cells] for group in groups]
+    for place, (group, paths) in enumerate(zip(groups, audited, strict=True)):
+        own = [*_attack_rows(grid, group, sides, out), *_control_rows(grid, group)]
+        # Such as the undefended model, in a sweep of a defence.
+        alike = [i for i, other in enumerate(groups) if audited[i] == paths and _differ_by_sweep(grid, group, other)]
+        if not alike:
+            rows += own
+        elif place < alike[0]:
+            rows += [row | {"labels": row["labels"] | dict.fromkeys(grid.table.sweep, UNSWEPT)} for row in own]
     table = grid.table
     described: dict[str, Any] = {"title": table.title or grid.name, "note": table.note, "seeds": list(grid.seeds)}
     described |= {"retrained": grid.retrains, "columns": list(table.columns), "baseline": table.baseline}
     return {**described, "rows": rows}
+
+
+def _differ_by_sweep(grid: Grid, first: Sequence[tuple[Row, Any]], second: Sequence[tuple[Row, Any]]) -> bool:
+    differences = {axis for axis, label in first[0][0].labels.items() if label != second[0][0].labels[axis]}
+    return bool(differences) and differences == grid.table.sweep.keys()
 
 
 def _attacks_of(row: Row, runs: Sequence[Results]) -> list[str]:

@@ -50,6 +50,13 @@ def test_input_recovery_has_a_lead_in_each_top_1_but_none_over_a_class_attack(pa
     assert ",lead,lead_low,lead_high,top1_among_private_lead," in Path("bench/tables/more.csv").read_text()
 
 
+def test_three_classes_that_fare_alike_leave_a_wide_interval(patterns, command):
+    extend('attack = ["linear", "twin"], baseline = "linear"', 'attacks.twin.name = "linear"')
+    assert command(f"{patterns.bench} --out bench --table more").code == 0
+    lead = json.loads(Path("bench/tables/more.json").read_text())["rows"][1]["lead"]
+    assert lead["mean"] == 0 and lead["interval"] == pytest.approx([-0.632, 0.632], abs=1e-3)
+
+
 def test_a_missed_expectation_fails_the_command(patterns, command):
     extend('expected."suite:linear".top1 = [2, 3]')
     done = command(f"{patterns.bench} --out bench --table more")

@@ -22,6 +22,7 @@ from vestige.runs.publishing import saved_pictures
 COLUMN = 3.3
 """In inches."""
 MOST_ROWS, MOST_CLASSES, CLASSES_WITH_SCORES = 12, 8, 4
+SHARES = {"top1", "top5", "top1_among_private", "face_top1", "verified", "confirmed"}
 STYLE: Any = {
     "text.parse_math": False,
     "font.size": 7,
@@ -68,10 +69,15 @@ def _scores(grid: Grid, rows: list[Row], out: Path) -> Figure:
 
 def _adversarial(grid: Grid, rows: list[Row], out: Path) -> Figure:
     """Zhou et al.'s Figure 5: public images and their adversarial examples, each with its pseudo-label."""
-    strips = list[Strip]()
+    strips, drawn = list[Strip](), []
     for row in rows:
         facts = read_results(out / row["runs"][0]).attacks[row["attack"]].simba or {}
-        for name, side in zip(("Clean", _label(row, rows)), zip(*facts.get("examples", ()), strict=True), strict=False):
+        if facts in drawn:  # Under another judge.
+            continue
+        drawn.append(facts)
+        for name, side in zip(
+            ("Clean", _label(row, rows, without="judge")), zip(*facts.get("examples", ()), strict=True), strict=False
+        ):
             shown = [(io.BytesIO(b64decode(each["png"])), ", ".join(map(str, each["pseudo_label"]))) for each in side]
             strips.append((name, shown))
     return _sheet(strips)
@@ -101,7 +107,7 @@ def _trade_off(grid: Grid, rows: list[Row], out: Path) -> Figure:
         if known := [each for each in accuracies if each is not None]:
             (x, across), (y, up) = _spread(known), _spread(row["figures"][column]["values"])
             axes.errorbar(x, y, up, across, marker, markersize=4, linewidth=0.7, label=_label(row, rows))
-    axes.set(xlabel=title_of("accuracy"), ylabel=title_of(column))
+    axes.set(xlabel=title_of("accuracy"), ylabel=title_of(column), ylim=_limits(column))
     figure.legend(frameon=False, fontsize=6, loc="outside right upper")
     return figure
 
@@ -119,9 +125,14 @@ def _sweep(grid: Grid, rows: list[Row], out: Path) -> Figure:
         axes.errorbar(
             [row["labels"][key] for row in own], means, spreads, fmt="o-", markersize=3, linewidth=0.8, label=label
         )
-    axes.set(xlabel=key, ylabel=title_of(column))
+    axes.set(xlabel=key, ylabel=title_of(column), ylim=_limits(column))
     axes.legend(frameon=False)
     return figure
+
+
+def _limits(column: str) -> tuple[float, float] | None:
+    """A share gets its whole range, so that noise does not look like an effect."""
+    return (-0.03, 1.03) if column in SHARES else None
 
 
 def _leakage(grid: Grid) -> str:

@@ -45,6 +45,11 @@ def as_csv(table: Table) -> str:
     return output.getvalue()
 
 
+def heading_of(axis: str) -> str:
+    """A swept setting goes by its own name."""
+    return axis.rpartition(".")[2].capitalize()
+
+
 def lead_of(row: Mapping[str, Any], column: str) -> Mapping[str, Any] | None:
     lead: Mapping[str, Any] | None = row["lead"] if column == "top1" else row["figures"][column].get("lead")
     return lead
@@ -83,7 +88,7 @@ def footnotes_of(table: Table) -> list[str]:
 def _cells(table: Table) -> list[list[str]]:
     rows, columns = table["rows"], table["columns"]
     papers = {column for row in rows for column in columns if "paper" in row["figures"][column]}
-    header = [axis.capitalize() for axis in rows[0]["labels"]]
+    header = [heading_of(axis) for axis in rows[0]["labels"]]
     header += [title for column in columns for title in (title_of(column), *["Paper"] * (column in papers))]
     lines = [header + [f"{title} (95%)" for title in led_columns(table).values()]]
     for row in rows:

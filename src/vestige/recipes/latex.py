@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vestige.recipes.columns import title_of
-from vestige.recipes.formats import Table, caption_of, footnotes_of, lead_of, led_columns, marks_of, rounded
+from vestige.recipes.formats import Table, caption_of, footnotes_of, heading_of, lead_of, led_columns, marks_of, rounded
 
 GREEK = {"α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "epsilon", "λ": "lambda", "μ": "mu", "σ": "sigma"}
 COMMANDS = "|".join([*GREEK.values(), "ell", "infty", "times", "pm", "le", "ge"])
@@ -55,8 +55,8 @@ def as_latex(table: Table) -> str:
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
     ]
-    closing = [r"\bottomrule", r"\end{tabular}}", *notes, r"\end{table}", ""]
-    return "\n".join([*opening, rf"\caption{{{caption}}}", WITHIN_THE_COLUMN, *lines, *closing])
+    closing = [r"\bottomrule", r"\end{tabular}}", r"\par\smallskip", *notes, r"\end{table}", ""]
+    return "\n".join([*opening, rf"\caption{{{caption}}}\smallskip", WITHIN_THE_COLUMN, *lines, *closing])
 
 
 Layout = tuple[list[str], list[list[list[str]]], int]
@@ -70,8 +70,9 @@ def _by_attack(table: Table) -> Layout:
     for labels, group in itertools.groupby(rows, lambda row: list(row["labels"].values())[:-1]):
         cells = {row["labels"]["attack"]: _cells(table, row) for row in group}
         lines = [[title, *(cells.get(name, {}).get(title, "") for name in names)] for title in _titles(table)]
+        lines = [line for line in lines if any(line[1:])]
         groups.append([[*(text(x) * (not place) for x in labels), *line] for place, line in enumerate(lines)])
-    axes = [text(axis.capitalize()) for axis in rows[0]["labels"]][:-1]
+    axes = [text(heading_of(axis)) for axis in rows[0]["labels"]][:-1]
     return [*axes, "", *(_name(table, first[name]) for name in names)], groups, len(axes) + 1
 
 
@@ -81,7 +82,7 @@ def _by_figure(table: Table) -> Layout:
         return [*labels, *(_cells(table, row).get(title, "") for title in _titles(table))]
 
     groups = [[line(row) for row in table["rows"] if row["control"] == is_control] for is_control in (False, True)]
-    axes = [text(axis.capitalize()) for axis in table["rows"][0]["labels"]]
+    axes = [text(heading_of(axis)) for axis in table["rows"][0]["labels"]]
     return [*axes, *_titles(table)], list(filter(None, groups)), len(axes)
 
 

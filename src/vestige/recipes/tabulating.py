@@ -129,4 +129,6 @@ def _lead(column: str, *sides: Side) -> dict[str, Any] | None:
     if len(gains) < 2:
         return {"mean": lead, "interval": [-1.0, 1.0]}
     reach = float(stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains))
+    if np.allclose(gains, lead):  # So many of all classes could differ, and none of these.
+        reach = 1 - 0.05 ** (1 / len(gains))
     return {"mean": lead, "interval": [max(lead - reach, -1.0), min(lead + reach, 1.0)]}

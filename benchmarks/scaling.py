@@ -24,8 +24,10 @@ SHORT = [
     "ifgmi.stylegan2.steps=20",
 ]
 MODEL = f"""
+import torch
 from vestige.nets.small_cnns import cnn
 def build():
+    torch.manual_seed(0)
     return cnn({{classes}}, 3, ({SIDE}, {SIDE}))
 """
 

@@ -9,7 +9,7 @@ import torch
 from vestige import InputError
 from vestige.attacks.budget import TooFewQueries
 from vestige.attacks.ppdg import Ppdg
-from vestige.attacks.suites import ATTACKS, SUITES, choose_attacks
+from vestige.attacks.suites import ATTACKS, STEADY_IFGMI, SUITES, choose_attacks
 from vestige.attacks.transfer import OnShadows, TransferSettings
 from vestige.attacks.yang import turn_of
 from vestige.compute import Compute
@@ -208,6 +208,16 @@ def test_features_stay_within_their_ball(attack):
         return (attack("ifgmi", stages | changes)[0].float() - attack("ifgmi", stages | {"stages": 0})[0]).abs().mean()
 
     assert moved(radius=1e-4) < 0.5 and moved(ball=False) > 5
+
+
+def test_the_suites_ifgmi_shows_the_model_only_what_a_picture_can_hold(tmp_path):
+    def reach(changes):
+        seen, model = [], linear_model()
+        search = configured("ifgmi", STEADY_IFGMI | {"students.share": 0, "steps": 8, "rate": 5} | changes)
+        Rehearsal(search, tmp_path).run([lambda x: seen.append(float((x.detach() - 0.5).abs().max())) or model(x)])
+        return max(seen)
+
+    assert reach({}) < 0.501 < reach({"clamp": False})
 
 
 def test_the_target_can_choose_the_stage(attack):

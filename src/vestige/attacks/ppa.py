@@ -73,6 +73,8 @@ class PoolAttack(OnAnyPrior):
     steps: PositiveInt = 80
     loss: IdentityLoss = "poincare"
     standardise: bool = False
+    clamp: bool = False
+    """Shows the model only 0-1. Otherwise a margin loss gains by contrast that no picture can have."""
     rate: PositiveFloat = 0.06
     relative: bool = True
     """Rates and radii count in deviations of the prior's own samples, so that they suit any generator."""
@@ -157,6 +159,7 @@ class PoolAttack(OnAnyPrior):
 
         def loss(c: Tensor, latent: Tensor, features: Tensor) -> Tensor:
             images = prepared.prior.finish(state._replace(latent=latent, features=features))
+            images = images.clamp(0, 1) if self.clamp else images
             views, wanted = self._viewed(images, search, prepared.mirror), c.repeat(self.views)
             missed = prepared.target.average(lambda o: identity(o, wanted), views).view(self.views, -1).mean(0)
             return missed + self.penalty * ((latent - prepared.centre) / unit).square().flatten(1).mean(1)

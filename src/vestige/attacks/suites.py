@@ -62,6 +62,7 @@ STEADY_IFGMI: Changes = {
     **STUDENTS,
     "loss": "soft_margin",
     "standardise": True,
+    "clamp": True,
     "view_strength": 0.1,
     "momentum": 0.9,
     "anneal": True,

@@ -174,10 +174,9 @@ def test_a_recipe_chooses_classes_images_and_subjects(tmp_path):
 
 def test_the_lead_is_paired_by_class():
     def run(name, *top1):
-        classes = [Record(attacks={name: Record(top1=each)}) for each in top1]
-        return name, [Record(run=Record(seed=0), attacks={name: Record(threat="class")}, classes=classes)]
+        return name, [Record(run=Record(seed=0), attacks={name: Record(threat="class", by_class={"top1": top1})})]
 
-    lead = _lead(run("a", 0.2, 0.6, 1.0), run("b", 0.1, 0.4, 0.7))
+    lead = _lead("top1", run("a", 0.2, 0.6, 1.0), run("b", 0.1, 0.4, 0.7))
     assert [lead["mean"], *lead["interval"]] == pytest.approx([0.2, -0.0484, 0.4484], abs=1e-4)
 
 

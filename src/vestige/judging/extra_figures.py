@@ -16,6 +16,7 @@ from vestige.extractors.base import Extractor
 from vestige.extractors.loading import Layer
 from vestige.metrics.neighbours import nearest_in_class
 from vestige.metrics.rates import mean_per_class, rank_of
+from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import resnet_small
 from vestige.ops.views import conform, shrunk
 from vestige.options import Deviation, Mean
@@ -49,8 +50,7 @@ class FaceModel:
     def __init__(self, extractor: Extractor, private: ImageSet, store: Store, compute: Compute) -> None:
         self._embed = lambda images: F.normalize(extractor.features(images, store, compute))
         self._known, self._labels = self._embed(private), torch.from_numpy(private.labels)
-        sums = self._known.new_zeros(1 + int(self._labels.max()), self._known.shape[1])
-        self._centres = F.normalize(sums.index_add_(0, self._labels, self._known))
+        self._centres = class_centres(self._known, self._labels)
 
     def measure(self, images: ImageSet) -> dict[str, Tensor]:
         """For each image, δ_face, and whether its class has the nearest mean.

@@ -14,6 +14,7 @@ from vestige.compute import Compute
 from vestige.data.images import ImageSet, to_pixels
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import extractor_of
+from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import JudgeNet
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.ops.views import conform, shrunk
@@ -138,6 +139,6 @@ def recognising_judge(recogniser: Extractor, private: ImageSet, store: Store, co
     """Names the class whose mean is nearest. "None" starts at the highest cosine, for `naming_at_least` to lower."""
     classes, labels = int(private.labels.max()) + 1, torch.from_numpy(private.labels)
     features = recogniser.features(private, store, compute)
-    centres = F.normalize(torch.zeros(classes, features.shape[1]).index_add_(0, labels, features)).to(compute.device)
+    centres = class_centres(features, labels).to(compute.device)
     facts = JudgeFacts(name=recogniser.name, supplied=False, says_none=True, key=recogniser.key, is_recogniser=True)
     return Judge(recogniser, lambda unit: F.pad(unit @ centres.T, (0, 1), value=1.0), classes, facts)

@@ -11,6 +11,11 @@ FEWEST_ACCEPTED = 3
 CLASSES_AT_ONCE = 128
 
 
+def class_centres(features: Tensor, labels: Tensor) -> Tensor:
+    """The direction of each class's mean."""
+    return F.normalize(torch.zeros(int(labels.max()) + 1, features.shape[1]).index_add_(0, labels, features))
+
+
 @dataclass(frozen=True, eq=False)
 class Verifier:
     centres: Tensor
@@ -21,8 +26,7 @@ class Verifier:
     @classmethod
     def calibrate(cls, private: Tensor, labels: Tensor, public: Tensor) -> "Verifier":
         """`public` are features of images that the judge never trained on."""
-        sums = torch.zeros(int(labels.max()) + 1, private.shape[1]).index_add_(0, labels, F.normalize(private))
-        centres, public = F.normalize(sums), F.normalize(public)
+        centres, public = class_centres(F.normalize(private), labels), F.normalize(public)
         accepted = max(FEWEST_ACCEPTED, int(STRICTEST_RATE * len(public)))
         thresholds = [(part @ public.T).topk(accepted + 1).values[:, -1] for part in centres.split(CLASSES_AT_ONCE)]
         return cls(centres, torch.cat(thresholds), max(STRICTEST_RATE, FEWEST_ACCEPTED / len(public)), len(public))

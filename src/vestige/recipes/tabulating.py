@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,14 @@ def tabulate(grid: Grid, out: Path) -> dict[str, Any]:
         for attack in _attacks_of(row, runs)
     }
     groups = [list(own) for _, own in itertools.groupby(audits, lambda each: list(each[0].labels.values())[:-1])]
-    rows, audited = [], [[cell.path for row, _ in group for cell in row.cells] for group in groups]
+    audited = [tuple(cell.path for row, _ in group for cell in row.cells) for group in groups]
+    rows, places = [], defaultdict[tuple[Path, ...], list[int]](list)
+    for place, paths in enumerate(audited):
+        places[paths].append(place)
     for place, (group, paths) in enumerate(zip(groups, audited, strict=True)):
         own = [*_attack_rows(grid, group, sides, out), *_control_rows(grid, group)]
         # Such as the undefended model, in a sweep of a defence.
-        alike = [i for i, other in enumerate(groups) if audited[i] == paths and _differ_by_sweep(grid, group, other)]
+        alike = [other for other in places[paths] if _differ_by_sweep(grid, group, groups[other])]
         if not alike:
             rows += own
         elif place < alike[0]:

@@ -35,6 +35,7 @@ TWO_JUDGES = replace(LEAKY, held_out=replace(REAL, second_judge=1))
         (replace(QUIET, lookalikes=REAL), "lookalikes_only"),
         (replace(LEAKY, attacks={"a": replace(STRONG, outranked=0.02)}), "inconclusive"),
         (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.02)}, decoy_margin=0.21), "inconclusive"),
+        (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.044)}, decoy_margin=0.21), "inconclusive"),
         (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.02, confirmed=0.4)}), "inconclusive"),
         (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.03, confirmed=0.4)}), "not_detected"),
         (replace(QUIET, attacks={"a": replace(MISSED, target_accepts=0.4)}), "inconclusive"),

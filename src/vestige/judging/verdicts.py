@@ -10,6 +10,7 @@ FEWEST_PRIVATE_IMAGES = 4
 FEWEST_CALIBRATION_IMAGES = 100
 MOST_OUTRANKED, MOST_OUTRANKED_TEMPLATE = 0.01, 0.05
 TEMPLATE_RATE, POOLED_RATE, SIGN_RATE = 0.005, 0.01, 0.025
+CONFIRMED_SIGN_RATE = 0.1
 LEANING = 0.5
 """Up to this p-value, the class matches better than the usual stranger."""
 NEARLY = "What was recovered matches this class better than chance usually allows, but misses a test."
@@ -55,8 +56,10 @@ def failed_tests_of_template(template: AttackEvidence) -> list[str]:
 
 def stands_out(attack: AttackEvidence, evidence: ClassEvidence) -> bool:
     """More than chance usually allows, though perhaps short of a leak."""
-    is_verified = attack.images > 0 and attack.confirmed > 0.5 and attack.margin > evidence.decoy_margin
-    return is_verified or (attack.p_value or 1) <= SIGN_RATE
+    is_confirmed, p_value = attack.images > 0 and attack.confirmed > 0.5, attack.p_value or 1
+    # On simple images the best decoys score as high as real ones, so the crowd may vouch in their place.
+    is_beyond_chance = attack.margin > evidence.decoy_margin or p_value <= CONFIRMED_SIGN_RATE
+    return (is_confirmed and is_beyond_chance) or p_value <= SIGN_RATE
 
 
 def decide(

@@ -18,10 +18,10 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from vestige.allocator import keep_freed_memory
-from vestige.compute import Compute, repeatable
-from vestige.progress import console
-from vestige.rng import Seed
+from vestige.core.allocator import keep_freed_memory
+from vestige.core.compute import Compute, repeatable
+from vestige.core.progress import console
+from vestige.core.rng import Seed
 
 ROUNDS = 5
 CASES = {

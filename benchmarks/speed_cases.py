@@ -14,10 +14,12 @@ from vestige.attacks.kedmi import Kedmi
 from vestige.attacks.ppa import PreparedPool
 from vestige.attacks.zhou import BATCHES_SEARCHED_AT_ONCE
 from vestige.commands.train import train_model
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.digits import read_digits
 from vestige.data.geometry import Geometry
 from vestige.data.images import ImageSet, to_pixels
-from vestige.ledger import Ledger
 from vestige.nets.small_cnns import cnn3
 from vestige.ops.search import Search
 from vestige.ops.simba import simba
@@ -29,8 +31,6 @@ from vestige.priors.dcgan.network import Dcgan, DcganShape
 from vestige.priors.dcgan.training import GanSettings, SoftLabels, train_gan
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
-from vestige.rng import Seed
-from vestige.store import Store
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
 from vestige.targets.target import Target

@@ -13,15 +13,15 @@ from torchvision.models import resnet18
 
 from vestige.attacks.base import Adversary
 from vestige.attacks.linear import Linear
-from vestige.compute import Compute, repeatable
+from vestige.cluster.engine import engine_for
+from vestige.core.compute import Compute, repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.progress import console
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.geometry import Geometry
 from vestige.data.images import ImageSet, to_pixels
-from vestige.ledger import Ledger
-from vestige.progress import console
-from vestige.rng import Seed
-from vestige.runs.engine import engine_for
-from vestige.store import Store
-from vestige.threats.class_search import run_attack
+from vestige.inversion.search import run_attack
 
 ATTACK = Linear(steps=20)
 

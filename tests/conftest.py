@@ -14,8 +14,8 @@ from pretend_gpu import fake_gpu
 
 import vestige
 from vestige import cli
-from vestige.allocator import keep_freed_memory
 from vestige.commands.train import train_model
+from vestige.core.allocator import keep_freed_memory
 from vestige.data.digits import read_digits
 from vestige.extractors.loading import EXTRACTORS
 from vestige.judging import decoys
@@ -162,12 +162,12 @@ def command(monkeypatch, capsys):
 @pytest.fixture
 def read(tmp_path):
     """Reads DATA as an audit does, and gives its pixels (NHWC), labels and names in canonical order."""
+    from vestige.core.ledger import Ledger
+    from vestige.core.store import Store
     from vestige.data.cache import decode_all
     from vestige.data.classes import classes_of
     from vestige.data.opening import open_source
     from vestige.data.survey import sample_shapes, survey
-    from vestige.ledger import Ledger
-    from vestige.store import Store
     from vestige.targets.model import Metadata
 
     (cache := tmp_path / "cache").mkdir()

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from vestige.commands.defend import defend
     from vestige.commands.prior import PriorResult, train_prior
     from vestige.commands.train import TrainResult, train
+    from vestige.forecast.audit import Forecast
     from vestige.hardening.advice import HardenResult
     from vestige.hardening.command import harden
     from vestige.recipes.benching import BenchResult, bench
     from vestige.report.comparison import Comparison
     from vestige.runs.result import AuditResult, GateFailed
-    from vestige.threats.forecast import Forecast
 
 __all__ = ["AuditResult", "BenchResult", "Comparison", "GateFailed", "HardenResult", "InputError", "PriorResult"]
 __all__ += [
@@ -44,7 +44,7 @@ _HOMES = {
     "recipes.benching": ["BenchResult", "bench"],
     "report.comparison": ["Comparison"],
     "runs.result": ["AuditResult", "GateFailed"],
-    "threats.forecast": ["Forecast"],
+    "forecast.audit": ["Forecast"],
 }
 
 

@@ -12,11 +12,11 @@ from typer import Argument, Option
 
 import vestige
 from vestige import options
-from vestige.allocator import keep_freed_memory
-from vestige.config import with_config
+from vestige.core.allocator import keep_freed_memory
+from vestige.core.config import with_config
+from vestige.core.signatures import NO_FLAG, Doc, declared
 from vestige.errors import InputError
 from vestige.settings import parse_assignments
-from vestige.signatures import NO_FLAG, Doc, declared
 
 BAD_INPUT, CHECK_FAILED = 2, 3
 
@@ -87,7 +87,7 @@ def _options(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("demo-run")) -> None:
     """Train a classifier on the digits 0-4, and audit it."""
-    from vestige.demo import run_demo
+    from vestige.commands.demo import run_demo
     from vestige.report.terminal import print_audit
 
     print_audit(run_demo(out))
@@ -159,8 +159,8 @@ def list_choices(
     plugins: Annotated[list[Path] | None, Option("--plugin", metavar="FILE.py", help="Also show its entries.")] = None,
 ) -> None:
     """Show the attacks, the defences, the default suites and the architectures."""
-    from vestige import listing
-    from vestige.runs.extensions import plugged_in
+    from vestige.commands import listing
+    from vestige.extensions import plugged_in
 
     with plugged_in(plugins):
         print(*(listing.settings() if settings else listing.choices()), sep="\n")

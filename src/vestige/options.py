@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
+from vestige.core.signatures import NO_FLAG, Doc
 from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings
-from vestige.signatures import NO_FLAG, Doc
 
 DATA = "A folder or zip with a folder per class, .npz, a list of files and labels, or Parquet."
 MODEL = (

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
 
 import pydantic
 
-from vestige.digests import identity_of, sha256_of
+from vestige.core.digests import identity_of, sha256_of
+from vestige.core.hub import diffusion_files
 from vestige.errors import InputError
-from vestige.hub import diffusion_files
 
 T = TypeVar("T")
 

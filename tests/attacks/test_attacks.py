@@ -12,15 +12,15 @@ from vestige.attacks.ppdg import Ppdg
 from vestige.attacks.suites import ATTACKS, STEADY_IFGMI, SUITES, choose_attacks
 from vestige.attacks.transfer import OnShadows, TransferSettings
 from vestige.attacks.yang import turn_of
-from vestige.compute import Compute
 from vestige.contract import attacks as contract
 from vestige.contract.attacks import Rehearsal, linear_model
-from vestige.ledger import Ledger
+from vestige.core.compute import Compute
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
 from vestige.priors.adapters import Framed
 from vestige.priors.dcgan.network import Dcgan, DcganShape
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
-from vestige.rng import Seed
 from vestige.settings import configure
 from vestige.targets.target import Target
 

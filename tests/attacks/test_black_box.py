@@ -7,7 +7,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from vestige import InputError
-from vestige.ledger import Ledger
+from vestige.core.ledger import Ledger
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
 from vestige.targets.target import AccessDenied, OverBudget, Target

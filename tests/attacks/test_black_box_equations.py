@@ -8,11 +8,11 @@ import torch
 from vestige.attacks.brep import Brep, PreparedBrep
 from vestige.attacks.mirror import Mirror
 from vestige.attacks.yang import encode
-from vestige.ledger import Ledger
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
 from vestige.ops import paired
 from vestige.ops.search import Search
 from vestige.ops.simba import axis_basis, is_fooled, pseudo_label, simba
-from vestige.rng import Seed
 from vestige.targets.target import Target
 
 

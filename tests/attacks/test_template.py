@@ -7,11 +7,11 @@ from torch import nn
 
 import vestige
 from vestige import InputError
+from vestige.core.rng import Seed
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS, load_extractor
-from vestige.judging.kinship import kinship
-from vestige.rng import Seed
-from vestige.threats.exposure import Crowd
+from vestige.inversion.exposure import Crowd
+from vestige.judging.relatedness import kinship
 
 FEW = {"linear.steps": 2, "linear.components": 8}
 

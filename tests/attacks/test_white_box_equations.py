@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from prdc import compute_prdc
 
 from vestige import InputError
+from vestige.core.rng import Seed, normal
 from vestige.data.attributes import read_attributes
 from vestige.data.geometry import Geometry
-from vestige.judging.gradients import gradient_fault
+from vestige.inputs.gradients import gradient_fault
 from vestige.metrics.manifolds import manifold_figures
 from vestige.ops import projection
 from vestige.ops.views import random_crops
-from vestige.rng import Seed, normal
 from vestige.targets.classifier import build_classifier
 from vestige.targets.model import Model
 

@@ -10,10 +10,10 @@ from torch import nn
 
 import vestige
 from vestige.commands.train import train_model
+from vestige.core.rng import Seed
 from vestige.extractors.inception import WEIGHTS_FILE, load_inception
 from vestige.nets.small_cnns import cnn3
 from vestige.options import TrainOptions
-from vestige.rng import Seed
 
 SHORT = {"judge.steps": 300, "linear.steps": 60}
 

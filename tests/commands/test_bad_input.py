@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from vestige import InputError
-from vestige.trial import Trial
+from vestige.inversion.trial import Trial
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from vestige import demo, progress
 from vestige.attacks.suites import ATTACKS
+from vestige.commands import demo
+from vestige.core import progress
 from vestige.data.digits import read_digits
 from vestige.nets.architectures import ARCHITECTURES
 
@@ -65,7 +66,7 @@ def test_a_log_gets_the_time_left(monkeypatch, capsys):
 def test_freed_memory_is_kept_for_the_next_step():
     program = """
 import resource, sys
-from vestige.allocator import keep_freed_memory
+from vestige.core.allocator import keep_freed_memory
 if sys.argv[1] == "keep":
     keep_freed_memory()
 for step in range(3):

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from vestige.commands import audit
-from vestige.runs import planning
+from vestige.inversion import plan as planning
 
 GUIDE = (Path(__file__).parents[2] / "docs/own-model.md").read_text(encoding="utf-8")
 FEW_STEPS = {

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 
+from vestige.core.rng import Seed
 from vestige.data.splits import hold_out
-from vestige.rng import Seed
 
 
 def test_a_class_with_only_test_images_is_refused(patterns, command):

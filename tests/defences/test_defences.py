@@ -112,9 +112,9 @@ def test_dp_sgd_reports_its_epsilon_and_keeps_its_noise_secret(command, digits, 
 
 
 def test_dp_sgd_clips_each_image_and_adds_noise_once(read, monkeypatch):
-    from vestige.compute import Compute
+    from vestige.core.compute import Compute
+    from vestige.core.rng import Seed
     from vestige.defences.base import Job
-    from vestige.rng import Seed
 
     images = read((np.full((100, 40, 40), 255, np.uint8), np.arange(100) % 2)).images
     images = images.subset(images.labels == 0)

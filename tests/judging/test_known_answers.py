@@ -8,16 +8,16 @@ import torch
 from torch import nn
 
 from vestige.attacks.base import Adversary
-from vestige.compute import Compute
 from vestige.contract.clauses import digits
+from vestige.core.compute import Compute
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.geometry import Geometry
 from vestige.judging.decoys import make_decoys
 from vestige.judging.recogniser import best_crop
 from vestige.judging.scoring import Scorer, benign_views
-from vestige.ledger import Ledger
 from vestige.priors.pca import pca_prior
-from vestige.rng import Seed
-from vestige.store import Store
 from vestige.targets.classifier import build_classifier
 from vestige.targets.model import Model
 from vestige.targets.tuning import tune

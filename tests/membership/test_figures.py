@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from vestige.membership.audit_set import Truth
 from vestige.membership.catalogue import MEMBERSHIP_ATTACKS
-from vestige.membership.dossier import Dossier
 from vestige.membership.roc import by_group, figures_of
 from vestige.membership.settings import MembershipSettings
-from vestige.membership.suspects import Truth
+from vestige.membership.signals import Dossier
 from vestige.membership.verdict import decide
 from vestige.options import GateSettings
 from vestige.targets.task import MultiLabel, OneClass

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from vestige import InputError
-from vestige.compute import Compute
+from vestige.core.compute import Compute
 from vestige.data.splits import RecordedSplit
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.priors.dcgan.frozen import DcganPrior

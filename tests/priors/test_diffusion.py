@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from vestige import InputError
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.priors.base import State
 from vestige.priors.diffusion import STEPS, as_noise
 from vestige.priors.files import load_prior
-from vestige.rng import Seed
 
 diffusers = pytest.importorskip("diffusers")
 

@@ -15,7 +15,8 @@ import torch
 from PIL import Image
 
 from vestige import InputError
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.priors.adapters import Framed
 from vestige.priors.base import State
 from vestige.priors.dcgan.frozen import DcganPrior
@@ -25,7 +26,6 @@ from vestige.priors.pca import PcaPrior
 from vestige.priors.stylegan2 import training as stylegan2
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
-from vestige.rng import Seed
 from vestige.training import loop
 
 CPU = Compute(torch.device("cpu"))

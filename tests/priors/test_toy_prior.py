@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vestige.core.rng import normal
 from vestige.priors.base import PriorKind, State
 from vestige.priors.catalogue import PRIORS
-from vestige.rng import normal
 from vestige.settings import settings
 
 

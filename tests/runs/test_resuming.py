@@ -1,7 +1,6 @@
 """A run folder survives being killed, a full disk and a second process, and never serves stale work."""
 
 import errno
-import json
 import os
 import signal
 import subprocess
@@ -10,14 +9,15 @@ import sys
 import numpy as np
 import pytest
 import torch
+from delivered import files_of
 
 from vestige import InputError
 from vestige.commands.train import train_model
 from vestige.defences import base
+from vestige.inputs.loading import PROBE_IMAGES
+from vestige.inversion import search as class_search
 from vestige.options import TrainOptions
 from vestige.runs.folder import claim_folder
-from vestige.runs.inputs import PROBE_IMAGES
-from vestige.threats import class_search
 from vestige.training import classifier, loop
 
 SETTINGS = {"kedmi.gan.steps": 6, "kedmi.gan.width": 4, "kedmi.steps": 3, "judge.steps": 3, "judge.width": 4}
@@ -40,16 +40,6 @@ def die_at_third_checkpoint(self, destination):
 pathlib.Path.replace = die_at_third_checkpoint
 cli.main()
 """
-
-
-def files_of(folder):
-    """Everything delivered, apart from the timings."""
-    files = {str(p.relative_to(folder)): p.read_bytes() for p in [folder / "report.html", *folder.rglob("*.png")]}
-    files["report.html"] = files["report.html"].replace(bytes(folder.parents[1]), b"")  # A bench holds its own models.
-    results = json.loads((folder / "results.json").read_text().replace(str(folder.parents[1]), ""))
-    for attack in results["attacks"].values():
-        del attack["prepare_seconds"], attack["invert_seconds"]
-    return files, results
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from PIL import Image
 from transformers import modeling_utils
 
 from vestige import InputError
-from vestige.rng import Seed
+from vestige.core.rng import Seed
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
 from vestige.targets.model import Metadata

@@ -15,14 +15,14 @@ from torch import nn
 
 import vestige
 from vestige import InputError
-from vestige.compute import Compute
-from vestige.ledger import Ledger
+from vestige.core.compute import Compute
+from vestige.core.ledger import Ledger
+from vestige.core.store import Store
+from vestige.inputs.access import expose
+from vestige.inputs.checks import run_checks
+from vestige.inputs.loading import load_inputs
 from vestige.options import AuditArguments
-from vestige.runs.checks import run_checks
-from vestige.runs.exposed import expose
-from vestige.runs.inputs import load_inputs
 from vestige.settings import configure
-from vestige.store import Store
 
 LABELS = np.arange(4).repeat(30)
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from vestige.attacks.budget import Budget
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.progress import progress
+from vestige.core.rng import Seed
+from vestige.core.store import Artefact, Store, shared_folder
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
 from vestige.ops.search import Search
 from vestige.priors.base import Prior
-from vestige.progress import progress
-from vestige.rng import Seed
 from vestige.settings import Access, Presets
-from vestige.store import Artefact, Store, shared_folder
 from vestige.targets.target import Target
 
 STANDARDISING_IMAGES = 500

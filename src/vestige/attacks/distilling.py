@@ -12,9 +12,9 @@ from torch import Tensor
 
 from vestige.attacks.base import Adversary
 from vestige.attacks.budget import FEWEST_LABELLED, Budget
+from vestige.core.rng import uniform
 from vestige.data.images import ImageSet, to_pixels
 from vestige.ops.views import random_views
-from vestige.rng import uniform
 from vestige.settings import settings
 from vestige.targets.target import Target, centred, standardising_gain
 from vestige.targets.task import LEAST_PROBABILITY

@@ -17,7 +17,8 @@ from vestige.attacks.cost import (
     searching,
 )
 from vestige.attacks.public_priors import PAPER_GAN, QUICK_GAN
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.store import shared_folder
 from vestige.errors import InputError
 from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
 from vestige.ops.search import Search, nesterov
@@ -26,7 +27,6 @@ from vestige.priors.dcgan.published import load_published_gan
 from vestige.priors.dcgan.training import GanSettings
 from vestige.priors.files import arch_of, load_prior
 from vestige.settings import Access, InputFile, Presets, settings
-from vestige.store import shared_folder
 from vestige.targets.target import Target
 
 # The authors' rate of 0.02 is for a loss averaged over 60 classes.

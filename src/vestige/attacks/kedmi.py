@@ -12,11 +12,11 @@ from vestige.attacks.base import Adversary
 from vestige.attacks.budget import FEWEST_STEPS, Budget
 from vestige.attacks.gmi import PAPER_POINT_RATE, GanAttack, GanObjective
 from vestige.attacks.public_priors import PAPER_GAN, QUICK_GAN
+from vestige.core.rng import normal
 from vestige.ops.search import Search, adam
 from vestige.priors.dcgan.frozen import DcganPrior
 from vestige.priors.dcgan.network import LATENT
 from vestige.priors.dcgan.training import SoftLabels, train_gan
-from vestige.rng import normal
 from vestige.settings import Presets, settings
 from vestige.targets.target import Target
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from vestige.attacks.base import Adversary
 from vestige.attacks.budget import FEWEST_LABELLED, FEWEST_STEPS, Budget
 from vestige.attacks.public_priors import PAPER_GAN, QUICK_GAN, LatentSearch
+from vestige.core.rng import uniform
 from vestige.ops.losses import soft_margin
 from vestige.ops.search import Search
 from vestige.priors.base import Prior
-from vestige.rng import uniform
 from vestige.settings import Access, Presets, settings
 from vestige.targets.target import Target, standardising_gain
 

@@ -16,13 +16,13 @@ from vestige.attacks.cost import (
     Work,
     searching,
 )
+from vestige.core.rng import normal, uniform
 from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
 from vestige.ops.search import Search, adam
 from vestige.ops.views import random_crops, random_lighting, random_tilts
 from vestige.priors.conditional.frozen import ConditionalPrior
 from vestige.priors.conditional.network import LATENT
 from vestige.priors.conditional.training import ConditionalGanSettings, train_conditional_gan
-from vestige.rng import normal, uniform
 from vestige.settings import Access, Presets, settings
 from vestige.targets.target import Target
 from vestige.training.classifier import may_mirror

@@ -17,13 +17,13 @@ from vestige.attacks.cost import (
 )
 from vestige.attacks.distilling import Students
 from vestige.attacks.public_priors import PAPER_GAN, PAPER_STYLEGAN, QUICK_GAN, QUICK_STYLEGAN, OnAnyPrior, PriorName
+from vestige.core.progress import progress
+from vestige.core.rng import normal
 from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
 from vestige.ops.search import Search, adam
 from vestige.ops.views import random_crops, random_views
 from vestige.priors.adapters import samples_for_moments
 from vestige.priors.base import StagedPrior, State
-from vestige.progress import progress
-from vestige.rng import normal
 from vestige.settings import Access, Changes, Presets, settings
 from vestige.targets.target import Target
 from vestige.training.classifier import may_mirror

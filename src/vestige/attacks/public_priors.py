@@ -15,14 +15,14 @@ from vestige.attacks.cost import (
     Work,
     searching,
 )
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.store import shared_folder
 from vestige.data.images import ImageSet, to_pixels
 from vestige.priors.adapters import Framed, Standardised
 from vestige.priors.base import GeneratorKind, Prior, PriorKind, StagedPrior
 from vestige.priors.catalogue import PRIORS
 from vestige.priors.files import load_prior, require_prior
 from vestige.settings import PriorFile, settings
-from vestige.store import shared_folder
 
 PAPER_GAN = {
     "gan.steps": 56_250,  # 120 epochs of 30,000 images

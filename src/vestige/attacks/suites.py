@@ -23,9 +23,9 @@ from vestige.attacks.template import Template
 from vestige.attacks.transfer import OnShadows, TransferSettings
 from vestige.attacks.yang import Yang
 from vestige.attacks.zhou import Zhou
+from vestige.core.registry import Registry
 from vestige.errors import InputError, Problems
 from vestige.priors.files import arch_of
-from vestige.registry import Registry
 from vestige.settings import Access, Changes, Effort, HashedFile, changes_for, configure_owner
 from vestige.targets.target import allows
 

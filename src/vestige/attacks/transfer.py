@@ -18,7 +18,7 @@ from vestige.attacks.cost import (
     shadow_operations,
 )
 from vestige.attacks.distilling import VIEW_STRENGTH, Distillation, distil_target
-from vestige.ledger import Ledger
+from vestige.core.ledger import Ledger
 from vestige.ops.losses import max_margin
 from vestige.ops.search import Search
 from vestige.ops.views import random_views

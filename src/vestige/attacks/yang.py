@@ -17,14 +17,14 @@ from vestige.attacks.cost import (
     Work,
 )
 from vestige.attacks.distilling import questions
+from vestige.core.rng import Seed
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.nets.decoder import decoder
 from vestige.nets.operations import operations_of
 from vestige.ops import paired
 from vestige.ops.views import conform, covering_side
-from vestige.rng import Seed
 from vestige.settings import Access, Presets, settings
-from vestige.store import Artefact
 from vestige.targets.target import standardising_gain
 from vestige.training.classifier import fit_by
 from vestige.training.loop import minimise

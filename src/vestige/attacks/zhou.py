@@ -23,12 +23,12 @@ from vestige.attacks.cost import (
     shadow_operations,
 )
 from vestige.attacks.yang import BATCH, PAPER_DECODER, Decoder, Examples, Yang
+from vestige.core.progress import progress
+from vestige.core.rng import Seed, uniform
 from vestige.data.images import ImageSet, to_pixels
 from vestige.errors import InputError
 from vestige.ops.simba import Basis, is_fooled, pseudo_label, simba
 from vestige.ops.views import random_views
-from vestige.progress import progress
-from vestige.rng import Seed, uniform
 from vestige.settings import Presets, listed, settings
 from vestige.targets.classifier import Classifier, build_helper
 from vestige.targets.loading import load_model

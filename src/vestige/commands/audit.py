@@ -9,42 +9,42 @@ from pathlib import Path
 from typing import Any, get_args
 
 from vestige.attacks.cost import Scale
-from vestige.compute import Compute, backing_off, repeatable
-from vestige.config import with_config
+from vestige.cluster.engine import engine_for
+from vestige.core.compute import Compute, backing_off, repeatable
+from vestige.core.config import with_config
+from vestige.core.ledger import Ledger
+from vestige.core.progress import console, counting_down
+from vestige.core.rng import Seed
+from vestige.core.signals import unwinding_on_signals
+from vestige.core.signatures import takes
+from vestige.core.store import Store
 from vestige.errors import InputError
-from vestige.ledger import Ledger
+from vestige.extensions import plugged_in
+from vestige.forecast.audit import Forecast, forecast
+from vestige.gate import Gatekeeper
+from vestige.inputs.access import Exposed, expose
+from vestige.inputs.checks import run_checks
+from vestige.inputs.loading import Inputs, load_inputs
+from vestige.inversion.outcomes import Findings
+from vestige.inversion.plan import Plan, check_settings, plan
+from vestige.inversion.positive_control import with_positive_control
+from vestige.inversion.secrecy import NO_SECRET, classes_are_public
+from vestige.inversion.trial import Trial
+from vestige.judging.judges import Panel
+from vestige.judging.recogniser_choice import recognising
+from vestige.judging.splits import Splits
+from vestige.membership.table import as_csv
+from vestige.membership.threat import Untestable, examine_membership
 from vestige.options import AuditArguments, Threat
-from vestige.positive_control import with_positive_control
-from vestige.progress import console, counting_down
 from vestige.report.markdown import as_markdown
-from vestige.report.membership import as_csv
 from vestige.report.next_step import harden_command, has_leak
 from vestige.report.page import render_report
 from vestige.report.summary import results_of, with_classes
-from vestige.rng import Seed
-from vestige.runs.checks import run_checks
-from vestige.runs.engine import engine_for
-from vestige.runs.exposed import Exposed, expose
-from vestige.runs.extensions import plugged_in
 from vestige.runs.folder import claim_folder, claim_shelf, require_free
-from vestige.runs.gate import Gatekeeper
-from vestige.runs.inputs import Inputs, load_inputs
-from vestige.runs.panel import Panel
-from vestige.runs.planning import Plan, check_settings, plan
 from vestige.runs.publishing import mark_stale, publish
-from vestige.runs.recognising import recognising
 from vestige.runs.result import AuditResult, GateFailed
-from vestige.runs.secrecy import NO_SECRET, classes_are_public
-from vestige.runs.splits import Splits
 from vestige.runs.temporary import TemporaryFolder
 from vestige.settings import configure
-from vestige.signatures import takes
-from vestige.store import Store
-from vestige.termination import unwinding_on_signals
-from vestige.threats.base import Findings
-from vestige.threats.forecast import Forecast, forecast
-from vestige.threats.membership import Untestable, examine_membership
-from vestige.trial import Trial
 
 NOT_ASKED = "--threat left it out."
 PIXELS_WORTH_A_FORECAST = 5_000_000

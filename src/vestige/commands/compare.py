@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vestige.core.signals import unwinding_on_signals
+from vestige.core.signatures import takes
+from vestige.core.store import write_atomically
 from vestige.errors import InputError, Problems
 from vestige.judging.judge import JudgeSettings
+from vestige.judging.rejudging import judged_alike
 from vestige.options import CompareArguments
 from vestige.report.comparison import JSON_START, Comparison, comparison_of, is_comparison, render_comparison
 from vestige.results import Results, as_json, read_results
 from vestige.runs.folder import unused_name
-from vestige.runs.rejudging import judged_alike
 from vestige.settings import configure
-from vestige.signatures import takes
-from vestige.store import write_atomically
-from vestige.termination import unwinding_on_signals
 
 MOST_RUNS = 40
 

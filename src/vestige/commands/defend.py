@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.defences.base import Defence, Learner
 from vestige.defences.catalogue import DEFENCES
 from vestige.defences.dp_sgd import DpSgd
 from vestige.defences.outputs import OutputDefence
 from vestige.errors import InputError
-from vestige.rng import Seed
-from vestige.runs.extensions import Files, plugged_in
+from vestige.extensions import Files, plugged_in
 from vestige.settings import configure, listed
 from vestige.targets.outputs import OutputReader
 from vestige.targets.task import OneClass

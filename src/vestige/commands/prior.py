@@ -13,25 +13,25 @@ from PIL.PngImagePlugin import PngInfo
 from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import make_grid
 
-from vestige.compute import Compute, backing_off, repeatable
+from vestige.core.compute import Compute, backing_off, repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.signatures import takes
+from vestige.core.store import Store, write_atomically
 from vestige.data.cache import decode_all
 from vestige.data.images import to_pixels
 from vestige.data.opening import open_source
 from vestige.data.survey import sample_shapes, survey
 from vestige.errors import InputError
-from vestige.ledger import Ledger
+from vestige.inputs.loading import require_public_images
 from vestige.ops.views import covering_side, shrunk
 from vestige.options import PriorArguments, PriorOptions
 from vestige.priors.base import GeneratorKind
 from vestige.priors.catalogue import generators
 from vestige.priors.files import header_of, load_prior, prior_file_content
-from vestige.rng import Seed
 from vestige.runs.folder import claim_scratch, unused_name
-from vestige.runs.inputs import require_public_images
 from vestige.runs.receipts import Receipt
 from vestige.settings import configure, configure_owner, require_owners
-from vestige.signatures import takes
-from vestige.store import Store, write_atomically
 from vestige.targets.model import Metadata
 
 STEPS = 10_000

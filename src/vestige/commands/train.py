@@ -11,7 +11,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from vestige.compute import Compute, backing_off, repeatable
+from vestige.core.compute import Compute, backing_off, repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.signatures import takes
+from vestige.core.store import Store
+from vestige.core.user_code import source_hash
 from vestige.data.cache import decode_all
 from vestige.data.classes import Classes, classes_of
 from vestige.data.geometry import Framing
@@ -22,17 +27,13 @@ from vestige.data.survey import Survey, sample_shapes, survey
 from vestige.defences.base import BATCH, Defence, Job
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, some_of
-from vestige.ledger import Ledger
+from vestige.extensions import plugged_in
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.freezing import frozen_copy
 from vestige.options import TrainArguments, TrainOptions
-from vestige.rng import Seed
-from vestige.runs.extensions import plugged_in
 from vestige.runs.folder import WORK, claim_scratch, make_ours, require_free
 from vestige.runs.receipts import Receipt
 from vestige.settings import Changes, configure, configure_owner, require_owners
-from vestige.signatures import takes
-from vestige.store import Store
 from vestige.targets.fingerprint import weights_digest
 from vestige.targets.loading import load_trained
 from vestige.targets.model_folder import (
@@ -44,7 +45,6 @@ from vestige.targets.model_folder import (
 )
 from vestige.training.classifier import fit_by
 from vestige.training.start import Start, fitted_to, start_of
-from vestige.user_code import source_hash
 
 DEFAULT_EPOCHS = 30
 DEFAULT_STEPS = range(1000, 3001)

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from vestige.attacks.base import Adversary, Attack, ClassAttack
 from vestige.attacks.budget import Budget, TooFewQueries
-from vestige.compute import Compute
 from vestige.contract.clauses import digits, require
+from vestige.core.compute import Compute
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.ledger import Ledger
-from vestige.rng import Seed
+from vestige.inversion.outcomes import Outcome
+from vestige.inversion.search import run_attack
+from vestige.inversion.single_inputs import run_interception
 from vestige.settings import Access
-from vestige.store import Store
 from vestige.targets.target import ACCESS_LEVELS, AccessDenied, Target
-from vestige.threats.base import Outcome
-from vestige.threats.class_search import run_attack
-from vestige.threats.input_recovery import run_interception
 
 OUTPUTS, INVERTED = 4, [3, 1]
 BUDGET, TOO_FEW = 1777, 5

@@ -14,11 +14,11 @@ from vestige.attacks.suites import ATTACKS
 from vestige.commands.train import train_model
 from vestige.contract.attacks import CLAUSES, Rehearsal
 from vestige.contract.clauses import Breach, few_digits, require
+from vestige.core.rng import Seed
 from vestige.errors import InputError, summary_of
+from vestige.extensions import Added, Files, plugged_in
 from vestige.metrics.catalogue import METRICS, Sample
 from vestige.options import TrainOptions
-from vestige.rng import Seed
-from vestige.runs.extensions import Added, Files, plugged_in
 from vestige.settings import Changes, changes_for, configure_owner, require_owners
 from vestige.targets.model_folder import WEIGHTS
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from vestige.core.progress import progress
+from vestige.core.store import Store
 from vestige.data.decoding import decode
 from vestige.data.geometry import Geometry
 from vestige.data.images import ImageSet, digest_of
 from vestige.data.survey import Survey
 from vestige.errors import InputError
-from vestige.progress import progress
-from vestige.store import Store
 
 MOST_FILES_NAMED = 10
 

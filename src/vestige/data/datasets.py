@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from vestige.core.progress import console
 from vestige.data.arrays import as_array, as_image
 from vestige.data.labels import read_label
 from vestige.data.source import Item, Source
 from vestige.data.tree import text_of
 from vestige.errors import InputError
-from vestige.progress import console
 
 
 def read_loader(name: str, loader: data.DataLoader, labelled: bool) -> Source:

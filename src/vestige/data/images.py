@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vestige.core.rng import Seed
 from vestige.errors import InputError
-from vestige.rng import Seed
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from vestige.core.progress import console
 from vestige.data.arrays import read_arrays, read_npz
 from vestige.data.datasets import read_dataset, read_loader
 from vestige.data.folders import read_folders
@@ -20,7 +21,6 @@ from vestige.data.parquet import read_parquet
 from vestige.data.source import SPLITS, Item, Source, joined
 from vestige.data.tree import PACKED_SUFFIXES, open_tree
 from vestige.errors import InputError, summary_of
-from vestige.progress import console
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
 HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")

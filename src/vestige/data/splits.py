@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
-from vestige.rng import Seed
 
 TEST_SHARE = 0.1
 TrainingSplit = Literal["given", "by-image", "by-class"]

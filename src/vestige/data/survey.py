@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vestige.core.progress import console
 from vestige.data.decoding import DEEP_WHITES, DEEPEST, Levels, ValueRange, decode, depth_and_turn
 from vestige.data.labels import Label, RawLabel, settle
 from vestige.data.source import Source
 from vestige.errors import InputError, some_of
-from vestige.progress import console
 
 SHAPE_SAMPLE = 200
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from vestige.core.rng import Seed
 from vestige.defences.base import Defence, Job, Learner
-from vestige.rng import Seed
 from vestige.settings import settings
 
 TEST_STEPS = 20

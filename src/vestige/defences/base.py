@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
 from vestige.nets.alterations import ALTERATIONS, last_linear
-from vestige.rng import Seed
 from vestige.settings import Changes, settings
 from vestige.targets.outputs import OutputReader
 from vestige.targets.penultimate import with_features

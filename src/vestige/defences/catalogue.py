@@ -1,5 +1,6 @@
 """The defences of `vestige train --defence`, by name."""
 
+from vestige.core.registry import Registry
 from vestige.defences.adversarial import Adversarial
 from vestige.defences.base import Defence
 from vestige.defences.bido import Bido
@@ -7,7 +8,6 @@ from vestige.defences.dp_sgd import DpSgd
 from vestige.defences.frozen_layers import FrozenLayers
 from vestige.defences.mid import Mid
 from vestige.defences.smoothing import NegativeSmoothing
-from vestige.registry import Registry
 
 DEFENCES: Registry[type[Defence]] = Registry(
     "defence",

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from vestige.core.rng import Seed
 from vestige.defences.base import Defence, Job, Learner
 from vestige.errors import InputError, import_extra, summary_of
 from vestige.nets.alterations import last_linear
-from vestige.rng import Seed
 from vestige.settings import settings
 from vestige.training.classifier import augment
 from vestige.training.loop import Step

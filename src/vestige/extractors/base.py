@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.digests import identity_of
+from vestige.core.progress import progress
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.digests import identity_of
 from vestige.ops.views import centre_crop
-from vestige.progress import progress
-from vestige.store import Store
 from vestige.targets.classifier import require_finite
 
 FEWEST_WITH_PROGRESS = 1000

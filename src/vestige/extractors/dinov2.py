@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from vestige.digests import identity_of
+from vestige.core.digests import identity_of
+from vestige.core.rng import Seed
 from vestige.errors import InputError, summary_of
 from vestige.extractors.base import Extractor
 from vestige.ops.views import conform
-from vestige.rng import Seed
 from vestige.targets.fingerprint import weights_digest
 
 NAME = "vit_small_patch14_dinov2.lvd142m"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.digests import identity_of
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.digests import identity_of
 from vestige.extractors.base import Extractor
-from vestige.store import Store
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from vestige.digests import identity_of
+from vestige.core.digests import identity_of
+from vestige.core.registry import Registry
 from vestige.extractors.base import Extractor
 from vestige.extractors.dinov2 import load_dinov2
 from vestige.extractors.inception import load_inception
-from vestige.registry import Registry
 from vestige.targets.classifier import Classifier, build_helper
 from vestige.targets.loading import NOTHING_GIVEN, load_model
 from vestige.targets.model import Metadata

@@ -10,19 +10,19 @@ import torch
 
 from vestige.commands.audit import audit_into, claim_run
 from vestige.commands.train import train_model
-from vestige.compute import Compute, repeatable
+from vestige.core.compute import Compute, repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError
+from vestige.extensions import plugged_in
 from vestige.hardening.candidates import Candidate
-from vestige.judging.preflight import logits_of
-from vestige.ledger import Ledger
+from vestige.inputs.accuracy import logits_of
+from vestige.inputs.checks import run_checks
+from vestige.inputs.loading import load_inputs
 from vestige.options import AuditArguments, HardenArguments, TrainOptions
-from vestige.rng import Seed
-from vestige.runs.checks import run_checks
-from vestige.runs.extensions import plugged_in
-from vestige.runs.inputs import load_inputs
 from vestige.settings import Changes
-from vestige.store import Store
 from vestige.targets.loading import arch_of_folder, load_trained
 from vestige.targets.model_folder import DESCRIPTION, read_description
 from vestige.targets.task import OneClass

@@ -7,26 +7,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vestige.config import with_config
+from vestige.cluster.engine import engine_for
+from vestige.core.config import with_config
+from vestige.core.progress import console
+from vestige.core.signatures import takes
+from vestige.core.store import write_atomically
 from vestige.errors import InputError
+from vestige.extensions import plugged_in
 from vestige.hardening import advice
 from vestige.hardening.advice import HardenResult, Tried
 from vestige.hardening.attempts import Attempt, Patient, carry_out, examine, served_as
 from vestige.hardening.candidates import AS_IT_IS, SERVING, Candidate, candidates_for
+from vestige.inversion.plan import check_settings
 from vestige.options import HardenArguments
-from vestige.progress import console
 from vestige.report.comparison import comparison_of, render_comparison
 from vestige.report.next_step import has_leak
 from vestige.results import as_json, read_results
-from vestige.runs.engine import engine_for
-from vestige.runs.extensions import plugged_in
 from vestige.runs.folder import claim_folder
-from vestige.runs.planning import check_settings
 from vestige.runs.publishing import mark_stale
 from vestige.runs.result import AuditResult, GateFailed
 from vestige.settings import changes_for, configure
-from vestige.signatures import takes
-from vestige.store import write_atomically
 from vestige.targets.loading import relocated
 from vestige.targets.model_folder import WEIGHTS
 from vestige.version import __version__

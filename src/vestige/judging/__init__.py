@@ -1,1 +1,1 @@
-"""The judge, the controls, the verdicts and the checks before an audit."""
+"""The judge, the recogniser, the crowd and the decoys, which score what an attack recovered."""

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from vestige.attacks.base import Adversary
+from vestige.core.progress import progress
 from vestige.data.images import ImageSet
 from vestige.ops.views import random_views
-from vestige.progress import progress
 from vestige.targets.classifier import require_finite
 from vestige.targets.target import centred
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vestige.core.rng import Seed
 from vestige.metrics.rates import rank_of
-from vestige.rng import Seed
 
 LEAST_SPREAD = 0.6
 PAIRINGS = 1999

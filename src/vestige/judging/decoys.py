@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from vestige.attacks.base import Adversary
 from vestige.attacks.linear import Linear
+from vestige.core.ledger import Ledger
+from vestige.core.progress import progress
 from vestige.data.images import ImageSet, to_pixels
-from vestige.ledger import Ledger
 from vestige.ops.search import Search
 from vestige.ops.views import conform, shrunk
-from vestige.progress import progress
 from vestige.targets.target import Target
 
 FALSE_ALARM_RATE = 0.01

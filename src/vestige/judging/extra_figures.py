@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.attributes import UNKNOWN, Attributes
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
@@ -20,9 +22,7 @@ from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import resnet_small
 from vestige.ops.views import conform, shrunk
 from vestige.options import Deviation, Mean
-from vestige.rng import Seed
 from vestige.settings import InputFile, settings
-from vestige.store import Store
 from vestige.training.classifier import augment, balanced_positions, fit, may_mirror
 
 Extra = Callable[[ImageSet], dict[str, Any]]

@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store, key_of
 from vestige.data.images import ImageSet, to_pixels
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import extractor_of
@@ -19,9 +21,7 @@ from vestige.nets.small_cnns import JudgeNet
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.ops.views import conform, shrunk
 from vestige.results import JudgeFacts
-from vestige.rng import Seed
 from vestige.settings import Presets, configure_owner, settings
-from vestige.store import Store, key_of
 from vestige.targets.classifier import Classifier
 from vestige.training.classifier import Draw, augment, balanced_draw, fit, may_mirror
 

@@ -10,18 +10,18 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS, Layer, load_extractor
-from vestige.judging.conventions import COMMON_NORMALISATIONS
+from vestige.inputs.preprocessing import COMMON_NORMALISATIONS
 from vestige.ops.views import conform, shrunk
 from vestige.options import Deviation, Mean, Size
 from vestige.results import RecogniserFacts
-from vestige.rng import Seed
 from vestige.settings import InputFile, settings
-from vestige.store import Store
 from vestige.targets.loading import LIBRARIES
 from vestige.targets.model import Metadata
 

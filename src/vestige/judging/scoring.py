@@ -10,7 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
 from vestige.judging.extra_figures import Extra, FaceModel
@@ -23,8 +25,6 @@ from vestige.metrics.rates import mean_per_class, rank_of, wilson_interval
 from vestige.metrics.verifier import Verifier
 from vestige.ops.views import conform, reframe, shrunk
 from vestige.results import Fid, Figures
-from vestige.rng import Seed
-from vestige.store import Store
 
 MOST_REAL_IMAGES_FOR_FID = 10_000
 MOST_FOR_MANIFOLDS = 1000

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.nets.small_cnns import pooled_cnn
 from vestige.ops.views import conform, shrunk
-from vestige.rng import Seed
-from vestige.store import Store
 from vestige.training.classifier import augmented_draw, fit
 
 BATCH, RATE, LARGEST_SIDE = 64, 3e-3, 32

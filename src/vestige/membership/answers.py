@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
-from vestige.membership.suspects import flags_of
+from vestige.membership.audit_set import flags_of
 from vestige.ops.views import random_views
-from vestige.rng import Seed
 from vestige.targets.classifier import require_finite
 from vestige.targets.task import MultiLabel, Task
 

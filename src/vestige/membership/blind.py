@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.membership.suspects import Suspects
-from vestige.rng import Seed
+from vestige.core.rng import Seed
+from vestige.membership.audit_set import Suspects
 
 FOLDS, RIDGE = 5, 0.1
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from vestige.core.registry import Registry
 from vestige.errors import InputError
 from vestige.membership.attacks.confidence import confidence
 from vestige.membership.attacks.label_only import label_only
 from vestige.membership.attacks.lira import lira_offline, lira_online
 from vestige.membership.attacks.loss import loss
 from vestige.membership.attacks.rmia import rmia
-from vestige.membership.dossier import Dossier
-from vestige.registry import Registry
+from vestige.membership.signals import Dossier
 from vestige.settings import Access
 
 

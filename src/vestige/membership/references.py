@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet, to_pixels
 from vestige.membership.answers import Witness
+from vestige.membership.audit_set import Suspects, flags_of
 from vestige.membership.settings import MembershipSettings
-from vestige.membership.suspects import Suspects, flags_of
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.views import conform, shrunk
-from vestige.rng import Seed
-from vestige.store import Store
 from vestige.targets.fingerprint import digest_of
 from vestige.targets.task import MultiLabel, Task
 from vestige.training.classifier import fit

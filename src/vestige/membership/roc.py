@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy import stats
 
-from vestige.membership.suspects import Truth
+from vestige.core.rng import Seed
+from vestige.membership.audit_set import Truth
 from vestige.metrics.rates import wilson_interval
 from vestige.results import MembershipFigures
-from vestige.rng import Seed
 
 RATES = (0.01, 0.001)
 RESAMPLES = 300

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from vestige.registry import Registry
+from vestige.core.registry import Registry
 
 
 @dataclass(frozen=True)

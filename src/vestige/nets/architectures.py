@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from vestige.core.registry import Registry
 from vestige.errors import InputError, summary_of
 from vestige.nets import face_nets, small_cnns
-from vestige.registry import Registry
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from vestige.core.progress import console
 from vestige.errors import InputError, some_of
 from vestige.nets.checkpoints import read_checkpoint
 from vestige.nets.reparametrised import PART, in_the_networks_form
-from vestige.progress import console
 
 # timm's loader takes these two first. MMEngine's `ema_state_dict` is not among them: it holds the raw weights.
 AVERAGED_KEYS = ("state_dict_ema", "model_ema")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vestige.progress import Advance
+from vestige.core.progress import Advance
 
 MakeOptimiser = Callable[[list[Tensor]], torch.optim.Optimizer]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.rng import uniform
+from vestige.core.rng import uniform
 
 LUMA = (0.299, 0.587, 0.114)
 MIRROR_ASYMMETRY_LIMIT = 0.45

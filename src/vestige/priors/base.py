@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.ops.views import covering_side
-from vestige.rng import Seed
 from vestige.settings import settings
-from vestige.store import Artefact
 
 
 class Prior(Protocol):

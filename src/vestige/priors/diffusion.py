@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import normal
 from vestige.errors import InputError, import_extra, summary_of
 from vestige.ops.freezing import frozen_copy
 from vestige.priors.base import State
-from vestige.rng import normal
 
 STEPS = 5
 """Of the schedule. Its last, at almost no noise, changes nothing and is left out."""

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
 from vestige.errors import InputError, summary_of
 from vestige.nets.operations import LEAST_OPERATIONS
 from vestige.nets.weights import Weights

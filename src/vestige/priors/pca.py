@@ -7,9 +7,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from vestige.core.rng import normal
 from vestige.ops.views import conform, shrunk
 from vestige.priors.base import PriorKind, PublicWork, State
-from vestige.rng import normal
 from vestige.settings import settings
 
 MOST_IMAGES = 5000

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
+from vestige.core.rng import normal
 from vestige.ops.views import conform, shrunk
 from vestige.priors.base import PriorKind, PublicWork, State
 from vestige.priors.pca import pca_prior, principal_components
-from vestige.rng import normal
 from vestige.settings import settings
 
 MOST_IMAGES, LARGEST_SIDE = 2000, 128

@@ -7,11 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vestige.compute import Compute, repeatable
+from vestige.cluster.engine import LOCAL, Engine, described, engine_for
+from vestige.core.compute import Compute, repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.progress import console, duration
+from vestige.core.signatures import takes
+from vestige.core.store import Store, write_atomically
 from vestige.errors import InputError
-from vestige.ledger import Ledger
+from vestige.extensions import plugged_in
 from vestige.options import BenchArguments
-from vestige.progress import console, duration
 from vestige.recipes.estimate import seconds_for
 from vestige.recipes.figures import figures_of
 from vestige.recipes.formats import as_csv, as_markdown
@@ -22,12 +26,8 @@ from vestige.recipes.resolving import Resolver
 from vestige.recipes.tabulating import tabulate
 from vestige.recipes.units import Cell, PriorTraining, Running, Training, Unit, attempt
 from vestige.results import as_json
-from vestige.runs.engine import LOCAL, Engine, described, engine_for
-from vestige.runs.extensions import plugged_in
 from vestige.runs.folder import claim_folder, unused_name
 from vestige.settings import configure
-from vestige.signatures import takes
-from vestige.store import Store, write_atomically
 from vestige.version import __version__
 
 FORMAT = 1

@@ -7,8 +7,11 @@ from pathlib import Path
 from vestige.attacks.cost import GAN_TRAINING, TRAINING, Scale
 from vestige.commands.prior import prior_settings
 from vestige.commands.train import steps_for
-from vestige.compute import Compute
+from vestige.core.compute import Compute
 from vestige.defences.base import BATCH
+from vestige.forecast.pace import operations_per_second
+from vestige.inversion.plan import plan
+from vestige.judging.splits import MOST_PUBLIC_IMAGES
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.nets.operations import classifier_operations, operations_of
 from vestige.nets.small_cnns import JudgeNet
@@ -18,9 +21,6 @@ from vestige.priors.stylegan2.network import Shape, StyleGan2
 from vestige.recipes.grid import likely_access
 from vestige.recipes.selection import Selection
 from vestige.recipes.units import Cell, Network, PriorTraining, Training, Unit
-from vestige.runs.pace import operations_per_second
-from vestige.runs.planning import plan
-from vestige.runs.splits import MOST_PUBLIC_IMAGES
 from vestige.settings import HashedFile
 
 SECONDS_PER_AUDIT = 15

@@ -11,9 +11,12 @@ from vestige.attacks.base import Attack
 from vestige.attacks.public_priors import OnAnyPrior
 from vestige.attacks.suites import ATTACKS
 from vestige.attacks.transfer import OnShadows
+from vestige.core.store import key_of
+from vestige.core.user_code import source_hash
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, Problems, some_of
 from vestige.extractors.loading import EXTRACTORS
+from vestige.inversion.plan import ALWAYS_OWNERS, OTHER_OWNERS, check_settings, chosen_attacks
 from vestige.metrics.catalogue import METRICS
 from vestige.options import Options
 from vestige.recipes import recipe
@@ -21,11 +24,8 @@ from vestige.recipes.columns import OF_MEMBERSHIP, check_columns
 from vestige.recipes.resolving import NONE, OWN, Resolver, named
 from vestige.recipes.selection import within
 from vestige.recipes.units import Cell, Network, PriorTraining, Unit
-from vestige.runs.planning import ALWAYS_OWNERS, OTHER_OWNERS, check_settings, chosen_attacks
 from vestige.settings import Access, Changes, HashedFile, changes_for, configure_owner, require_owners
-from vestige.store import key_of
 from vestige.targets.model import Metadata
-from vestige.user_code import source_hash
 
 AXES = "data", "target", "defence", "prior", "judge"
 EXAMPLES_SHOWN = 6

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from vestige.config import read_toml
+from vestige.core.config import read_toml
 from vestige.errors import InputError
 from vestige.options import Deviation, Mean, Seeds, Size, distinct
 from vestige.settings import Access, Effort, dotted

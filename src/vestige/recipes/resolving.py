@@ -11,6 +11,9 @@ from torch import nn
 
 from vestige.commands.prior import prior_settings
 from vestige.commands.train import defence_of
+from vestige.core.rng import Seed, uniform
+from vestige.core.store import key_of
+from vestige.core.user_code import hashes_with_imports, running, source_hash
 from vestige.errors import InputError
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.nets.weights import Weights
@@ -19,14 +22,11 @@ from vestige.priors.files import require_prior
 from vestige.recipes.recipe import Defence, Model, Part, Recipe
 from vestige.recipes.selection import Selection, absent, located, select
 from vestige.recipes.units import Network, PriorTraining, Running, Training
-from vestige.rng import Seed, uniform
 from vestige.settings import Changes, HashedFile, configure
-from vestige.store import key_of
 from vestige.targets.classifier import build_helper
 from vestige.targets.fingerprint import weights_digest
 from vestige.targets.loading import LIBRARIES, load_model
 from vestige.targets.model import Metadata
-from vestige.user_code import hashes_with_imports, running, source_hash
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vestige.core.store import key_of
 from vestige.data.classes import classes_of
 from vestige.data.layouts import LAYOUTS
 from vestige.data.opening import open_source
@@ -13,7 +14,6 @@ from vestige.data.source import Item, Source
 from vestige.data.survey import sample_shapes, survey
 from vestige.errors import InputError
 from vestige.recipes.recipe import File, Part, Positions, Subjects
-from vestige.store import key_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,21 +13,21 @@ from torch import nn
 from vestige.commands.audit import audit_into, claim_run
 from vestige.commands.prior import make_prior
 from vestige.commands.train import train_model
+from vestige.core.rng import Seed
+from vestige.core.user_code import running
 from vestige.data.decoding import decode
 from vestige.data.source import Source
 from vestige.data.survey import survey
 from vestige.errors import InputError
+from vestige.extensions import plugged_in
 from vestige.options import AuditArguments, Options, PriorOptions, TrainOptions
 from vestige.priors.files import header_of
 from vestige.recipes.selection import Selection
 from vestige.results import read_results
-from vestige.rng import Seed
-from vestige.runs.extensions import plugged_in
 from vestige.settings import HashedFile, configure
 from vestige.targets.loading import load_model
 from vestige.targets.model import Metadata, Model
 from vestige.targets.model_folder import WEIGHTS, read_description
-from vestige.user_code import running
 
 Running = dict[str, Any]
 """The device, threads and precision."""

@@ -11,8 +11,11 @@ from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import make_grid
 
 from vestige.data.images import ImageSet, to_pixels
+from vestige.inversion.exposure import PLANTED
+from vestige.inversion.outcomes import GALLERY_WIDTH, Findings
+from vestige.membership.table import most_exposed, polyline
+from vestige.membership.threat import MembershipFindings
 from vestige.ops.views import conform, shrunk
-from vestige.report.membership import most_exposed, polyline
 from vestige.report.wording import (
     VERDICT_TITLES,
     compared_rows,
@@ -23,9 +26,6 @@ from vestige.report.wording import (
     worst_first,
 )
 from vestige.results import Results
-from vestige.threats.base import GALLERY_WIDTH, Findings
-from vestige.threats.exposure import PLANTED
-from vestige.threats.membership import MembershipFindings
 
 LARGE_PICTURE, SMALL_PICTURE, LARGEST_PNG = 160, 96, 32
 MOST_CLASSES_IN_FULL = 64

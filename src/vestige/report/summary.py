@@ -5,7 +5,14 @@ from dataclasses import replace
 
 import torch
 
-from vestige.compute import Compute
+from vestige.cluster.engine import described
+from vestige.core.compute import Compute
+from vestige.inputs.access import Exposed
+from vestige.inputs.cautions import cautions_of, cautions_of_classes
+from vestige.inputs.loading import CheckedModel, Inputs
+from vestige.inversion.outcomes import Findings
+from vestige.inversion.secrecy import NO_SECRET
+from vestige.inversion.trial import Trial
 from vestige.options import Options
 from vestige.report.wording import MEMBERSHIP_FINDINGS, finding_of, joined_findings
 from vestige.results import (
@@ -20,14 +27,7 @@ from vestige.results import (
     Run,
     VerifierFacts,
 )
-from vestige.runs.cautions import cautions_of, cautions_of_classes
-from vestige.runs.engine import described
-from vestige.runs.exposed import Exposed
-from vestige.runs.inputs import CheckedModel, Inputs
-from vestige.runs.secrecy import NO_SECRET
 from vestige.targets.fingerprint import weights_digest
-from vestige.threats.base import Findings
-from vestige.trial import Trial
 from vestige.version import __version__
 
 

@@ -1,1 +1,1 @@
-"""Options, units of work and the run folder."""
+"""The folders that commands write to."""

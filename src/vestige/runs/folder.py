@@ -13,9 +13,9 @@ from pathlib import Path
 
 import filelock
 
+from vestige.core.signals import unwinding_on_signals
 from vestige.errors import InputError
 from vestige.runs.temporary import TemporaryFolder, remove_abandoned
-from vestige.termination import unwinding_on_signals
 
 MARKER = ".vestige-{kind}"
 WORK, STAGED = "work", "staged"

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from torchvision.transforms.functional import to_pil_image
 
+from vestige.core.store import write_atomically
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
 from vestige.results import ClassResult, Results, as_json, read_results
 from vestige.runs.folder import STAGED, WORK, unused_name
-from vestige.store import write_atomically
 
 PICTURES, SUMMARY, SUMMARY_MARK = "reconstructions", "summary.md", b"<!-- vestige -->\n"
 MEMBERSHIP, MEMBERSHIP_HEADINGS = "membership.csv", ("file", "class", "group", "copy_of", "member", "nearness", "fpr")

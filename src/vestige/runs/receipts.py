@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from vestige.digests import identity_of, sha256_of
+from vestige.core.digests import identity_of, sha256_of
 from vestige.errors import InputError
 
 

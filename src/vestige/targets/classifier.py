@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vestige.core.digests import identity_of
+from vestige.core.ledger import Ledger
+from vestige.core.progress import console
+from vestige.core.rng import Seed
+from vestige.core.user_code import is_users
 from vestige.data.geometry import Geometry
-from vestige.digests import identity_of
 from vestige.errors import InputError, summary_of
-from vestige.ledger import Ledger
 from vestige.ops.freezing import frozen_copy
 from vestige.ops.views import conform
-from vestige.progress import console
-from vestige.rng import Seed
 from vestige.targets import readiness
 from vestige.targets.adapters import OnHost, adapted
 from vestige.targets.fingerprint import Trace, digest_of
 from vestige.targets.model import Metadata, Model
 from vestige.targets.outputs import OutputReader
 from vestige.targets.task import OneClass, Task
-from vestige.user_code import is_users
 
 USUAL_SIDES, MOST_SHAPES_NAMED = (16, 28, 32, 48, 64, 96, 112, 128, 160, 224, 256, 299, 384), 3
 LEAVES_AUTOGRAD = re.compile(r"requires? grad|derivative for .* is not implemented|not have been used in the graph")

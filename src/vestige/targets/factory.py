@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from vestige.core.user_code import running
 from vestige.errors import InputError
-from vestige.user_code import running
 
 
 def call_factory(file: Path, factory: str) -> Callable[..., Any]:

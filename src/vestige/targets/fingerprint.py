@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from vestige.digests import identity_of
-from vestige.user_code import hashes_with_imports, is_users
+from vestige.core.digests import identity_of
+from vestige.core.user_code import hashes_with_imports, is_users
 
 PLAIN = int, float, bool, str, torch.dtype, type(None)
 

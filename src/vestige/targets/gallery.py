@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.digests import identity_of
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.digests import identity_of
 from vestige.errors import InputError
-from vestige.rng import Seed
-from vestige.store import Store
 from vestige.targets.adapters import WithoutMargin
 from vestige.targets.classifier import Classifier, require_finite
 from vestige.targets.outputs import OutputReader

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from vestige.digests import sha256_of
+from vestige.core.digests import sha256_of
+from vestige.core.rng import Seed
 from vestige.errors import InputError, summary_of
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.nets.checkpoints import program_format
 from vestige.nets.other_frameworks import refuse_other_frameworks
 from vestige.nets.weights import Weights
 from vestige.ops.freezing import frozen_copy
-from vestige.rng import Seed
 from vestige.settings import HashedFile
 from vestige.targets import libraries
 from vestige.targets.factory import call_factory

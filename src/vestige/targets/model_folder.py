@@ -10,12 +10,12 @@ import pydantic
 import safetensors.torch
 from torch import nn
 
+from vestige.core.store import write_atomically
 from vestige.data.geometry import Framing
 from vestige.data.splits import RecordedSplit
 from vestige.errors import InputError, summary_of
 from vestige.nets.alterations import ALTERATIONS, last_linear, replace_head
 from vestige.nets.weights import Weights
-from vestige.store import write_atomically
 from vestige.targets.model import Metadata
 
 FORMAT = 1

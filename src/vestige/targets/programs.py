@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vestige.digests import sha256_of
+from vestige.core.digests import sha256_of
 from vestige.targets.batch_limits import run_within
 from vestige.targets.model import Metadata
 

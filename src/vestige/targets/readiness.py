@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vestige.core.rng import Seed
 from vestige.errors import InputError
-from vestige.rng import Seed
 from vestige.targets.fingerprint import Trace
 
 Answer = Callable[[Tensor], Tensor]

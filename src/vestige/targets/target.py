@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from vestige.ledger import Ledger
+from vestige.core.ledger import Ledger
 from vestige.settings import Access
 from vestige.targets.classifier import require_finite
 from vestige.targets.penultimate import with_features

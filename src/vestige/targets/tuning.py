@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
 from vestige.ops.convolutions import rearrange
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
-from vestige.rng import Seed
 from vestige.targets.classifier import Classifier
 
 LOGIT_TOLERANCE = 0.05

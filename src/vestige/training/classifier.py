@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.ops.views import conform, random_lighting, random_views, suits_mirroring
-from vestige.rng import Seed
-from vestige.store import Artefact
 from vestige.training.loop import Stateful, Step, minimise, train
 
 Labels = TypeVar("Labels")

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import torch
 
-from vestige.progress import progress
-from vestige.rng import Seed
-from vestige.store import Artefact
+from vestige.core.progress import progress
+from vestige.core.rng import Seed
+from vestige.core.store import Artefact
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
 MOST_TIME_SPENT_SAVING = 0.02

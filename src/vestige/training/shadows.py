@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.nets.architectures import ARCHITECTURES, require_fit
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.ops.views import conform, shrunk
-from vestige.rng import Seed
 from vestige.settings import listed, settings
-from vestige.store import Store
 from vestige.targets.task import OneClass
 from vestige.training.classifier import balanced_positions, fit
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from vestige.core.progress import console
+from vestige.core.rng import Seed
 from vestige.data.classes import Classes
 from vestige.data.geometry import Geometry
 from vestige.data.images import ImageSet
@@ -19,8 +21,6 @@ from vestige.nets.alterations import last_linear, replace_head
 from vestige.nets.architectures import ARCHITECTURES, require_fit
 from vestige.ops.freezing import frozen_copy
 from vestige.options import TrainOptions
-from vestige.progress import console
-from vestige.rng import Seed
 from vestige.targets.classifier import Classifier, build_classifier
 from vestige.targets.loading import LIBRARIES, arch_of_folder, load_model, relocated
 from vestige.targets.model import Metadata, Model

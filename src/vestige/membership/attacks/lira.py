@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from vestige.membership.dossier import Dossier
+from vestige.membership.signals import Dossier
 
 
 def lira_offline(dossier: Dossier) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from vestige.membership.dossier import Dossier
+from vestige.membership.signals import Dossier
 
 
 def loss(dossier: Dossier) -> Tensor:

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.membership.dossier import Dossier
+from vestige.membership.signals import Dossier
 
 
 def rmia(dossier: Dossier) -> Tensor:

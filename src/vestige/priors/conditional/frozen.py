@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import normal
 from vestige.ops.freezing import frozen_copy
 from vestige.priors.conditional.network import LATENT, ConditionalGenerator
-from vestige.rng import normal
 
 
 class ConditionalPrior:

@@ -8,14 +8,14 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed, normal
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.nets.operations import operations_of
 from vestige.ops.views import conform, covering_side
 from vestige.priors.conditional.network import LATENT, ConditionalGenerator, ProjectionDiscriminator
-from vestige.rng import Seed, normal
 from vestige.settings import settings
-from vestige.store import Artefact
 from vestige.training.loop import Stateful, minimise, train
 
 

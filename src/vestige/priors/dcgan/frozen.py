@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import normal
 from vestige.ops.convolutions import rearrange
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.priors.base import State
 from vestige.priors.dcgan.losses import not_real
 from vestige.priors.dcgan.network import LATENT, Dcgan
-from vestige.rng import normal
 
 
 class DcganPrior:

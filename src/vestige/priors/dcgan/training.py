@@ -11,7 +11,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed, normal, uniform
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.nets.operations import operations_of
 from vestige.ops.views import conform, covering_side
@@ -19,9 +21,7 @@ from vestige.priors.base import GeneratorKind
 from vestige.priors.dcgan import losses
 from vestige.priors.dcgan.frozen import DcganPrior
 from vestige.priors.dcgan.network import LATENT, Dcgan, DcganShape, Discriminator, Generator
-from vestige.rng import Seed, normal, uniform
 from vestige.settings import settings
-from vestige.store import Artefact
 from vestige.training.loop import Stateful, follow, minimise, train
 
 GRADIENT_PENALTY = 10.0

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import normal
 from vestige.ops.freezing import frozen_copy
 from vestige.priors.base import State
 from vestige.priors.stylegan2.network import StyledConv, StyleGan2
-from vestige.rng import normal
 
 
 class StyleGanPrior:

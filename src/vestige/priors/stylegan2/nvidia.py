@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from vestige.core.rng import Seed, normal
 from vestige.errors import InputError, some_of
 from vestige.nets.weights import Weights
 from vestige.priors.stylegan2.network import MAPPING_RATE, Shape, StyleGan2
 from vestige.priors.stylegan2.nvidia_pickle import read_nvidia_pickle
-from vestige.rng import Seed, normal
 
 NVIDIA_CLAMP = 256.0
 """StyleGAN2-ADA clamps its activations there, and the original StyleGAN2 does not. A state dict does not say which."""

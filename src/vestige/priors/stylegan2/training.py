@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from vestige.compute import Compute
+from vestige.core.compute import Compute
+from vestige.core.rng import Seed, normal, uniform
+from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.nets.operations import operations_of
 from vestige.ops.views import conform, covering_side, reframe
@@ -18,9 +20,7 @@ from vestige.priors.base import GeneratorKind
 from vestige.priors.stylegan2.discriminator import StyleDiscriminator
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
-from vestige.rng import Seed, normal, uniform
 from vestige.settings import settings
-from vestige.store import Artefact
 from vestige.training.classifier import may_mirror
 from vestige.training.loop import Stateful, follow, minimise, train
 

@@ -1,0 +1,157 @@
+"""Atomic artefacts, keyed by everything that they depend on."""
+
+import dataclasses
+import io
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import platformdirs
+import torch
+
+from vestige.core.digests import identity_of, sha256_of
+from vestige.core.ledger import Cost, Ledger
+from vestige.core.progress import SECONDS_BETWEEN_LINES, console, posted_at
+from vestige.errors import InputError
+
+T = TypeVar("T")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a crash, `path` holds either its old content or all of the new."""
+    partial = path.with_name(f".{path.name}.vestige-partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def key_of(*inputs: object) -> str:
+    """For stored work, which other code might have done otherwise."""
+    return identity_of(own_code(), *inputs)
+
+
+@cache
+def own_code() -> str:
+    """A digest of vestige's source and torch's version."""
+    root = Path(__file__).parents[1]
+    files = {file.relative_to(root).as_posix(): file for file in root.rglob("*.py")}
+    return identity_of(torch.__version__, {name: sha256_of(file) for name, file in files.items()})
+
+
+@dataclass(frozen=True)
+class Artefact:
+    """Tensors and plain values in one file, with what they cost to make."""
+
+    path: Path
+    ledger: Ledger
+    is_contested: bool = False
+    """Whether another process may be making it too."""
+
+    def save(self, value: object, cost: Cost) -> None:
+        # Through memory, because torch reports a full disk as a corrupt stream.
+        buffer = io.BytesIO()
+        torch.save({"value": value, "cost": list(cost)}, buffer)
+        write_atomically(self.path, buffer.getvalue())
+        self.ledger.spared.setdefault(self.path, 0.0)
+
+    def load(self) -> Any:
+        saved = torch.load(self.path, map_location="cpu", weights_only=True)
+        self.ledger.replay(cost := Cost(*saved["cost"]))
+        self.ledger.spared.setdefault(self.path, cost.seconds)
+        return saved["value"]
+
+    @property
+    def is_whole(self) -> bool:
+        """A copy that was broken off, or a failing disk, can leave a file that is not."""
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.testzip() is None
+        except (OSError, EOFError, zipfile.BadZipFile):
+            return False
+
+    @property
+    def checkpoint(self) -> "Artefact":
+        """Where unfinished work towards this artefact is kept."""
+        return Artefact(self.path.with_suffix(".checkpoint"), self.ledger)
+
+    def get(self, build: Callable[[], T]) -> T:
+        with self._alone():
+            if self.is_whole:
+                value: T = self.load()
+            else:
+                start = self.ledger.now()
+                value = build()
+                self.save(value, self.ledger.since(start))
+            self.checkpoint.path.unlink(missing_ok=True)
+        return value
+
+    def put(self, value: object, cost: Cost) -> None:
+        """For what was made elsewhere."""
+        with self._alone():
+            self.save(value, cost)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self.is_contested:
+            yield
+            return
+        start, notice = self.ledger.now(), self.path.with_suffix(".progress")
+        with _waiting_for(filelock.FileLock(self.path.with_suffix(".lock")), notice), posted_at(notice):
+            # The other process's time comes with the artefact, and must not count twice.
+            self.ledger.replay(Cost(0, -self.ledger.since(start).seconds))
+            yield
+
+
+def _waiting_for(lock: filelock.BaseFileLock, notice: Path) -> filelock.AcquireReturnProxy:
+    while True:
+        try:
+            return lock.acquire(timeout=SECONDS_BETWEEN_LINES)
+        except filelock.Timeout:
+            news = ""
+            with suppress(OSError):
+                news = notice.read_text("utf-8")
+            console.print(f"Waiting for another process that is doing the same work. {news}")
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    """This process's own."""
+    ledger: Ledger
+    scope: str = ""
+    shelf: Path | None = None
+    """Holds the artefacts in place of `folder`, for other processes to use as well."""
+
+    def within(self, *inputs: object) -> "Store":
+        """A store whose every key also depends on `inputs`."""
+        return dataclasses.replace(self, scope=key_of(self.scope, *inputs))
+
+    def pixels(self, name: str) -> Path:
+        """A place for images, which no store of another scope writes to."""
+        return self.folder / f"{name}-{self.scope}.pixels"
+
+    def artefact(self, name: str, *inputs: object) -> Artefact:
+        path = (self.shelf or self.folder) / f"{name}-{key_of(self.scope, *inputs)}.pt"
+        return Artefact(path, self.ledger, self.shelf is not None)
+
+
+def shared_folder() -> Path:
+    """For work that later runs reuse. Nothing in it may depend on a model or a private image."""
+    folder = platformdirs.user_cache_path("vestige")
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / ".writable").touch()
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Set XDG_CACHE_HOME to a folder for trained priors.") from None
+    return folder

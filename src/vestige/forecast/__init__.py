@@ -1,0 +1,1 @@
+"""Estimates how long a command will take on this machine."""

@@ -1,0 +1,67 @@
+"""The target as it is exposed: what access it offers, and what a server does to its answers."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from vestige.core.compute import Compute
+from vestige.core.digests import identity_of
+from vestige.core.rng import Seed
+from vestige.core.store import Store
+from vestige.defences.outputs import OutputDefence
+from vestige.errors import InputError
+from vestige.inputs.accuracy import predict
+from vestige.inputs.gradients import gradient_fault
+from vestige.inputs.loading import PROBE_IMAGES, CheckedModel, Inputs
+from vestige.options import Options
+from vestige.settings import Access, configure_owner
+from vestige.targets.classifier import Classifier
+from vestige.targets.target import ACCESS_LEVELS, allows
+
+
+@dataclass(frozen=True)
+class Exposed:
+    models: list[CheckedModel]
+    access: Access
+    gradient_fault: str | None
+    served: OutputDefence
+
+
+def expose(models: list[CheckedModel], inputs: Inputs, options: Options, store: Store, compute: Compute) -> Exposed:
+    served = configure_owner(OutputDefence, "outputs", options.effort, options.settings)
+    wanted = options.access or ("scores" if served else None)
+    access = min((_access_to(each.classifier, wanted, inputs.probe) for each in models), key=ACCESS_LEVELS.index)
+    # Public images too, since that is where a search starts.
+    public = inputs.public.sample(PROBE_IMAGES, Seed(0))
+    samples = (inputs.probe, public.read(np.arange(PROBE_IMAGES), compute.device)) if len(public) else ()
+
+    def guarded(model: CheckedModel) -> CheckedModel:
+        guard = partial(served.served, task=model.classifier.task)
+        own = replace(model.classifier, guard=guard, fingerprint=identity_of(model.classifier.fingerprint, served))
+        return CheckedModel(own, model.outputs, predict(own, inputs.private, model.outputs, store, compute))
+
+    with Seed(0).as_global(compute.device):
+        faults = (gradient_fault(each.classifier, images) for each in models for images in samples)
+        fault = next(filter(None, faults), None) if access == "white-box" else None
+        return Exposed(list(map(guarded, models)) if served else models, access, fault, served)
+
+
+def _access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:
+    """What the user asked for, or else the most that the model offers."""
+    if classifier.reader.kind == "labels":
+        if wanted not in (None, "labels"):
+            raise InputError(f"{classifier.name} gives only labels. Use --access labels, or make it return scores.")
+        return "labels"
+    if wanted is not None and not allows(wanted, "white-box"):
+        return wanted
+    gradient = classifier.gradient(probe)
+    if gradient is None and wanted is not None:
+        raise InputError(
+            f"{classifier.name} gives no gradient. Use --access scores, or give the torch module itself, "
+            "without no_grad, detach or quantisation."
+        )
+    if gradient is not None and not gradient.isfinite().all():
+        raise InputError(f"{classifier.name} has NaN gradients, which would look like a model that leaks nothing.")
+    return "scores" if gradient is None else "white-box"

@@ -1,0 +1,218 @@
+"""Loads everything that an audit is given."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from vestige.core.compute import Compute
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.core.store import Store
+from vestige.data.attributes import Attributes, read_attributes
+from vestige.data.cache import decode_all, names_of
+from vestige.data.classes import Classes, classes_of
+from vestige.data.images import ImageSet
+from vestige.data.opening import open_source
+from vestige.data.survey import Survey, sample_shapes, survey
+from vestige.errors import InputError, Problems, some_of
+from vestige.extractors.base import Extractor
+from vestige.extractors.inception import inception_weights
+from vestige.extractors.loading import load_extractor
+from vestige.inputs.accuracy import Predictions, predict
+from vestige.judging.extra_figures import MetricSettings
+from vestige.options import AuditArguments
+from vestige.settings import configure_owner, listed
+from vestige.targets.classifier import Classifier, build_classifier, build_helper
+from vestige.targets.gallery import with_gallery
+from vestige.targets.loading import load_model
+from vestige.targets.model import Metadata, Model
+from vestige.targets.task import MultiLabel, OneClass
+
+FEWEST_PUBLIC_IMAGES = 20
+PROBE_IMAGES = 12
+EMBEDDING_WIDTH = 16
+"""Of several outputs, a narrower one is not the embedding."""
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    classifier: Classifier
+    outputs: tuple[int, ...]
+    """Its output for each private class."""
+    predictions: Predictions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    targets: list[CheckedModel]
+    judge: CheckedModel | None
+    private: ImageSet
+    """Labelled by position in `classes.names`. An image with several labels is there once for each."""
+    every_private: ImageSet
+    """Each once, in its source's order, with or without a label."""
+    public: ImageSet
+    """Empty, and without a survey, unless the class threat is tested."""
+    private_survey: Survey
+    public_survey: Survey | None
+    classes: Classes
+    audited: list[int]
+    probe: Tensor
+    metrics: MetricSettings
+    face: Extractor | None
+    for_fid: Extractor | None
+    attributes: Attributes | None
+
+
+def load_inputs(given: AuditArguments, store: Store, compute: Compute) -> Inputs:
+    metrics, problems = configure_owner(MetricSettings, "metrics", given.effort, given.settings), Problems()
+    models, judge_model, flags = [], None, Metadata(given.size, given.channels, given.mean, given.std)
+    flags = replace(flags, is_bgr=given.bgr or None, resize=given.resize, may_lack_head=given.embeddings or None)
+    for model, weights in _paired(given.model, given.weights):
+        with problems.gather():
+            models.append(load_model(model, weights, flags, given.trust))
+    with problems.gather():
+        judge_model = None if given.judge is None else load_model(given.judge, trust=given.trust)
+    with problems.gather():
+        private_survey = survey(open_source(given.private, "private", labelled=True))
+        classes = classes_of(private_survey)
+        audited = _audited(classes, given.classes, private_survey.source.name)
+        attributes = _attributes(metrics.attributes.path, private_survey, classes) if metrics.attributes else None
+    with problems.gather():
+        public_survey = _public(given.public) if given.tests("class") else None
+    problems.raise_if_any()
+
+    if (undone := private_survey.source.normalisation) is not None:
+        usual = Metadata(mean=undone[0], std=undone[1])
+        models = [replace(each, metadata=usual.overridden_by(each.metadata)) for each in models]
+    shapes = cache(lambda: sample_shapes(private_survey))
+    geometries = [model.metadata.geometry(shapes) for model in models]
+    geometry = max(geometries, key=lambda each: (each.channels, each.size[0] * each.size[1]))
+    with problems.gather():
+        every_private = decode_all(private_survey, geometry, store, "Reading the private images")
+        private = every_private.subset(classes.rows).with_labels(classes.labels).in_canonical_order()
+    with problems.gather():
+        read = decode_all(public_survey, geometry, store, "Reading the public images") if public_survey else None
+    problems.raise_if_any()
+    public = private.subset(np.arange(0)) if read is None else read.in_canonical_order()
+
+    sample, targets, judge = private.sample(PROBE_IMAGES, Seed(0)), list[CheckedModel](), None
+    probe = sample.read(np.arange(len(sample)), compute.device)
+    for model, own in zip(models, geometries, strict=True):
+        with problems.gather():
+            # One query shows an image to all the models, so the first one counts for all.
+            ledger = Ledger() if targets else store.ledger
+            if given.embeddings:
+                classes.require_one_each(private_survey.source.name, "--embeddings")
+                built, order = build_classifier(model, own, probe, EMBEDDING_WIDTH, ledger), range(len(classes.names))
+                targets.append(
+                    _checked(with_gallery(built, private, store, compute), (*order,), private, store, compute)
+                )
+            else:
+                task = MultiLabel() if classes.is_multi_label else OneClass()
+                built = build_classifier(model, own, probe, _fewest(model, classes), ledger, task)
+                targets.append(_matched(built, classes, private, store, compute))
+    with problems.gather():
+        if judge_model is not None:
+            judge = _matched(
+                build_helper(judge_model, probe, _fewest(judge_model, classes)), classes, private, store, compute
+            )
+    with problems.gather():
+        face = None if metrics.face is None else _face_model(metrics, given.trust, probe)
+    problems.raise_if_any()
+    return Inputs(
+        targets=targets,
+        judge=judge,
+        private=private,
+        every_private=every_private,
+        public=public,
+        private_survey=private_survey,
+        public_survey=public_survey,
+        classes=classes,
+        audited=audited,
+        probe=probe,
+        metrics=metrics,
+        face=face,
+        for_fid=load_extractor("inception-v3", probe) if inception_weights().is_file() else None,
+        attributes=attributes,
+    )
+
+
+def _paired(models: Sequence[Any], files: Sequence[Any]) -> list[tuple[Any, Any]]:
+    if not models:
+        raise InputError("Give a model to audit.")
+    if len(models) > 1 and len(files) not in (0, len(models)):
+        raise InputError(f"There are {len(models)} models and {len(files)} --weights. Give one for each.")
+    return [(models[i % len(models)], file) for i, file in enumerate(files or [None] * len(models))]
+
+
+def _fewest(model: Model, classes: Classes) -> int:
+    """Outputs that have room for the classes."""
+    return classes.indices[-1] + 1 if classes.indices and not model.metadata.labels else len(classes.names)
+
+
+def _matched(
+    classifier: Classifier, classes: Classes, private: ImageSet, store: Store, compute: Compute
+) -> CheckedModel:
+    """Numbered classes may have been sorted as text in training. The order that the model agrees with is taken."""
+    orders = [classes.outputs_of(classifier.metadata.labels, classifier.outputs, classifier.name)]
+    if classes.outputs_as_text and not classifier.metadata.labels and len(classes.names) == classifier.outputs:
+        orders.append(classes.outputs_as_text)
+    each = (_checked(classifier, order, private, store, compute) for order in orders)
+    return max(each, key=lambda checked: checked.predictions.accuracy() or 0.0)
+
+
+def _checked(
+    model: Classifier, order: tuple[int, ...], private: ImageSet, store: Store, compute: Compute
+) -> CheckedModel:
+    with Seed(0).as_global(compute.device):
+        return CheckedModel(model, order, predict(model, private, order, store, compute))
+
+
+def _public(data: Any) -> Survey:
+    if data is None:
+        raise InputError("Give --public: images that an outsider has. --threat membership alone needs none.")
+    return require_public_images(survey(open_source(data, "public", labelled=False)))
+
+
+def require_public_images(public: Survey) -> Survey:
+    if len(public) < FEWEST_PUBLIC_IMAGES:
+        raise InputError(
+            f"{public.source.name} has {len(public)} images. Give {FEWEST_PUBLIC_IMAGES} or more; thousands are better."
+        )
+    return public
+
+
+def _face_model(metrics: MetricSettings, trust: bool, probe: Tensor) -> Extractor:
+    size = None if metrics.face_size is None else (metrics.face_size,) * 2
+    given, weights = Metadata(size, None, metrics.face_mean, metrics.face_std), metrics.face_weights
+    return load_extractor(metrics.face, probe, metrics.face_features, weights and weights.path, given, trust)
+
+
+def _attributes(file: str, private: Survey, classes: Classes) -> Attributes:
+    classes.require_one_each(private.source.name, "metrics.attributes")
+    indices = classes.indices or ()
+    names = [[name, *map(str, indices[place : place + 1])] for place, name in enumerate(classes.names)]
+    files = names_of(private, np.arange(len(private)))
+    return read_attributes(Path(file), files, [names[label] for label in classes.labels])
+
+
+def _audited(classes: Classes, wanted: Sequence[str] | None, source: str) -> list[int]:
+    if wanted is None:
+        return list(range(len(classes.names)))
+    wanted = [unicodedata.normalize("NFC", name) for name in wanted]
+    # The command line splits a name that holds a comma.
+    for name in (name for name in classes.names if "," in name):
+        parts = listed(name)
+        for start in [i for i in range(len(wanted)) if wanted[i : i + len(parts)] == parts][:1]:
+            wanted[start : start + len(parts)] = [name]
+    position = {str(index): place for place, index in enumerate(classes.indices or ())}
+    position |= {name: place for place, name in enumerate(classes.names)}
+    if unknown := [name for name in wanted if name not in position]:
+        raise InputError(f"--classes: {source} has no class {some_of(unknown)}. It has {some_of(classes.names)}.")
+    return sorted({position[name] for name in wanted})

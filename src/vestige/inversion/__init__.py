@@ -1,0 +1,1 @@
+"""The class threat: what a model gives away about how its classes look."""

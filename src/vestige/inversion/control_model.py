@@ -1,0 +1,93 @@
+"""A model that is known to have learnt the private classes, and is as like the target as is cheap."""
+
+from dataclasses import replace
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vestige.core.digests import identity_of
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
+from vestige.inputs.accuracy import LEAST_ACCURACY, Predictions, logits_of
+from vestige.inputs.loading import CheckedModel
+from vestige.judging.judges import Panel
+from vestige.nets.architectures import ARCHITECTURES
+from vestige.ops.views import shrunk
+from vestige.targets.classifier import Classifier, build_helper
+from vestige.targets.model import Metadata, Model
+from vestige.targets.outputs import OutputReader
+from vestige.targets.penultimate import with_features
+from vestige.targets.task import OneClass
+from vestige.training.classifier import augmented_draw, balanced_positions, fit
+
+MOST_IMAGES, HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 3000, 400, 256, 0.02
+SMALL_ARCH, SMALL_SIDE, SMALL_STEPS, SMALL_BATCH, SMALL_RATE = "cnn", 32, 800, 64, 3e-3
+
+
+def control_model(target: Classifier, panel: Panel) -> CheckedModel:
+    """The target with a new last layer, unless its features cannot be seen, or do not tell the classes apart."""
+    reheaded = _with_new_head(replace(target, guard=None, ledger=Ledger()), panel)
+    if reheaded is not None and ((checked := _checked(reheaded, panel)).predictions.accuracy() or 0) >= LEAST_ACCURACY:
+        return checked
+    return _checked(_small_network(panel), panel)
+
+
+def _checked(classifier: Classifier, panel: Panel) -> CheckedModel:
+    images = panel.splits.held_out.sample(MOST_IMAGES // 6, Seed(0))
+    predicted = classifier.task.best(logits_of(classifier, images, panel.compute)).numpy()
+    return CheckedModel(classifier, tuple(range(classifier.outputs)), Predictions(images, images.labels, predicted))
+
+
+def _with_new_head(target: Classifier, panel: Panel) -> Classifier | None:
+    compute, seed, classes = panel.compute, panel.seed.child("control"), len(panel.inputs.classes.names)
+    with torch.no_grad():
+        logits, features = with_features(target, panel.inputs.probe)
+    if features.shape == logits.shape:
+        return None
+    images = panel.splits.enrolled.per_class(max(MOST_IMAGES // classes, 4), seed)
+    draw_positions = balanced_positions(images.labels, HEAD_BATCH)
+
+    @cache
+    @torch.no_grad()
+    def known() -> Tensor:
+        return torch.cat([with_features(target, batch)[1] for batch in compute.batches(images)])
+
+    def draw(seed: Seed) -> tuple[Tensor, Tensor]:
+        positions = torch.from_numpy(draw_positions(seed))
+        return known()[positions, :, None, None], torch.from_numpy(images.labels)[positions].to(compute.device)
+
+    with seed.as_global():
+        head = nn.Sequential(
+            nn.Flatten(),
+            nn.BatchNorm1d(features.shape[1], affine=False),
+            nn.Dropout(0.3),
+            nn.Linear(features.shape[1], classes),
+        )
+    artefact = panel.store.artefact("control-head", target.fingerprint, images.fingerprint)
+    fit("Training the control", head, draw, HEAD_STEPS, HEAD_RATE, artefact, seed, compute, F.cross_entropy)
+    head.requires_grad_(False)
+    return replace(
+        target.normalised_by((0.0,), (1.0,)),
+        name="the model's own features, with a new last layer",
+        network=lambda images: head(with_features(target, images)[1]),
+        metadata=Metadata(),
+        reader=OutputReader(width=classes),
+        outputs=classes,
+        task=OneClass(),
+        fingerprint=identity_of(artefact.path.stem),
+        dtype=torch.float32,
+    )
+
+
+def _small_network(panel: Panel) -> Classifier:
+    private, compute, seed = panel.splits.enrolled, panel.compute, panel.seed.child("control")
+    size = shrunk(private.size, SMALL_SIDE)
+    with seed.as_global():
+        network = ARCHITECTURES[SMALL_ARCH].build(len(panel.inputs.classes.names), private.channels, size)
+
+    draw = augmented_draw(private, size, SMALL_BATCH, compute.device)
+    artefact = panel.store.artefact("control-network", private.fingerprint)
+    fit("Training the control", network, draw, SMALL_STEPS, SMALL_RATE, artefact, seed, compute, F.cross_entropy)
+    return build_helper(Model("a small network", network, Metadata(size, None, (0.5,), (0.5,))), panel.inputs.probe)

@@ -130,7 +130,7 @@ def gan_step(compute, steps=6):
     def work():
         with tempfile.TemporaryDirectory() as folder:
             store = Store(Path(folder), Ledger())
-            public = ImageSet.write(store.folder / "public", [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
+            public = ImageSet.write(store.pixels("public"), [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
             train_gan("", GanSettings(steps=steps), public, soft, store.artefact("gan"), Seed(0), compute)
 
     pixels, soft = to_pixels(torch.rand(64, 3, 64, 64)), SoftLabels(CLASSES, torch.rand(64, CLASSES), 1e-4, False)

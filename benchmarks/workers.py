@@ -28,7 +28,7 @@ ATTACK = Linear(steps=20)
 
 def search(ray, network, pixels, folder):
     compute, store, start = Compute.choose("cpu"), Store(folder, Ledger()), time.perf_counter()
-    public = ImageSet.write(folder / "public", [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
+    public = ImageSet.write(store.pixels("public"), [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
     adversary = Adversary(target_of(network, Geometry((64, 64), 3), compute), public, compute, store, Seed(0))
     with engine_for(ray, 1) as engine:
         # A first, short search makes every worker import torch.

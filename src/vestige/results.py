@@ -264,7 +264,8 @@ class Membership:
     non_members: int
     copies: int
     """Test images that are also training images."""
-    copies_named: list[str]
+    copies_named: Omitted[list[str]] = None
+    """Only in the results of release 0.2.0. membership.csv now names them."""
     references: int
     has_own_references: bool
     queries: int
@@ -301,6 +302,7 @@ class DataFacts:
     images: int
     classes: Omitted[int] = None
     fingerprint: str
+    """For the private data, it is keyed by a secret of the machine, so that it cannot confirm an image."""
 
 
 @record
@@ -389,4 +391,4 @@ def read_results(run: Path) -> Results:
 
 def as_json(value: object) -> bytes:
     plain = SCHEMA.dump_python(value) if isinstance(value, Results) else value
-    return json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+    return json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace") + b"\n"

@@ -109,7 +109,7 @@ def test_onnx_gets_the_gpus_provider_where_it_is_installed(monkeypatch, tmp_path
 def test_a_process_that_waits_says_how_far_the_other_is(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "SECONDS_BETWEEN_LINES", 0.01)
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
-    artefact, said = store.Store(tmp_path, Ledger(), shelf=tmp_path).artefact("prior"), []
+    artefact, said = store.Store(tmp_path, Ledger(), shared=tmp_path).artefact("prior"), []
     heard = threading.Event()
     monkeypatch.setattr(store.console, "print", lambda line: (said.append(line), "Waiting" in line and heard.set()))
 

@@ -65,7 +65,7 @@ membership_tpr = 0.05
 baseline = "run"
 waivers = { 3 = "A public figure, who has agreed." }
 """
-RETIRED_KEYS = set()
+RETIRED_KEYS = {"membership.copies_named"}
 """Each has its upgrade step in the changelog."""
 
 pytestmark = pytest.mark.usefixtures("saved_by_second")
@@ -94,7 +94,7 @@ def test_every_key_of_set(command):
 
     then = keys(Path("settings.txt").read_text())
     assert len(then) > 400
-    assert then - keys(command("list", "--settings").out) == RETIRED_KEYS
+    assert then <= keys(command("list", "--settings").out)
 
 
 def test_every_saved_run_is_read_whole():

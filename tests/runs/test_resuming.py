@@ -134,7 +134,7 @@ def test_a_full_disk_harms_nothing(tiny_audit, tmp_path, monkeypatch, full_from)
     before = files_of(folder)
 
     def full(_):
-        if full_from == "work" or (folder / "work/staged").exists():
+        if full_from == "work" or (folder / "work/scratch/staged").exists():
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="is full"):

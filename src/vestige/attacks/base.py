@@ -44,7 +44,7 @@ class Adversary:
 
     def shared(self, name: str, *inputs: object) -> Artefact:
         """The same, for what is slow enough to keep for other run folders."""
-        return replace(self, store=replace(self.store, shelf=shared_folder())).of_public(name, *inputs)
+        return replace(self, store=replace(self.store, shared=shared_folder())).of_public(name, *inputs)
 
     def rows_per_batch(self, prior: Prior) -> int:
         return self.compute.rows_per_batch(self.public.size, prior.activations)

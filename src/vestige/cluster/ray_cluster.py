@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import joblib
 
+from vestige.core import files
 from vestige.errors import InputError, import_extra, summary_of
 from vestige.runs.temporary import TemporaryFolder
 
@@ -69,9 +70,9 @@ def _start_in_private(ray: Any, options: dict[str, Any], stack: ExitStack) -> No
     home = stack.enter_context(TemporaryFolder("/tmp" if is_too_long else None))
     stack.callback(ray.shutdown)
     # Even with statistics off, a head asks the clouds' metadata services where it is, unless it finds this file.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    files.write(home / "ray_bootstrap_config.yaml", b"{}", "private")
     (home / ".ray").mkdir()
-    (home / ".ray/auth_token").write_text(_token())
+    files.write(home / ".ray/auth_token", _token().encode(), "private")
     variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), "RAY_USAGE_STATS_ENABLED": "0"}
     # Despite its name, this keeps Ray on loopback on Linux too. This process has read it already.
     variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **WITH_TOKEN}

@@ -40,7 +40,7 @@ from vestige.report.markdown import as_markdown
 from vestige.report.next_step import harden_command, has_leak
 from vestige.report.page import render_report
 from vestige.report.summary import results_of, with_classes
-from vestige.runs.folder import claim_folder, claim_shelf, require_free
+from vestige.runs.folder import claim_folder, claim_reuse, require_free
 from vestige.runs.publishing import mark_stale, publish
 from vestige.runs.result import AuditResult, GateFailed
 from vestige.runs.temporary import TemporaryFolder
@@ -110,15 +110,20 @@ def claim_run(folder: Path) -> Iterator[Path]:
         yield work
 
 
-def audit_into(work: Path, given: AuditArguments, shelf: Path | None = None, in_full: bool = False) -> AuditResult:
-    """`work` is from `claim_run`. Audits that are given one `shelf` share their work. `in_full` skips no attack."""
+def audit_into(
+    work: Path, given: AuditArguments, parent_work: Path | None = None, in_full: bool = False
+) -> AuditResult:
+    """`work` is from `claim_run`. Audits with one `parent_work` share their work. `in_full` skips no attack."""
     check_settings(given)
     compute = Compute.choose(given.device, given.precision, given.plain)
     if given.ray is not None and compute.device.index:
         raise InputError(f"--device {given.device}: Ray chooses each task's GPU. Use --device cuda.")
-    shelf = shelf if given.reuse is None else claim_shelf(given.reuse)
+    shared = parent_work if given.reuse is None else claim_reuse(given.reuse)
     with repeatable(given.threads), Seed(0).as_global(compute.device):
-        return backing_off(compute, lambda each: _examine(given, Store(work, Ledger(), shelf=shelf), each, in_full))
+        return backing_off(
+            compute,
+            lambda each: _examine(given, Store(work, Ledger(), shared=shared, parent=parent_work), each, in_full),
+        )
 
 
 def _get_ready(given: AuditArguments, store: Store, compute: Compute) -> Ready:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from vestige.core import files
 from vestige.core.signals import unwinding_on_signals
 from vestige.core.signatures import takes
-from vestige.core.store import write_atomically
 from vestige.errors import InputError, Problems
 from vestige.judging.judge import JudgeSettings
 from vestige.judging.rejudging import judged_alike
@@ -47,8 +47,8 @@ def compare(given: dict[str, Any]) -> Comparison:
     comparison = comparison_of(_titles(runs), runs, results, out, record, unlike)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, render_comparison(comparison).encode())
-        write_atomically(record, as_json(comparison.as_data()))
+        files.write(out, render_comparison(comparison).encode(), "shareable")
+        files.write(record, as_json(comparison.as_data()), "shareable")
     except OSError as error:
         raise InputError(f"--out {out}: {error.strerror}.") from None
     return comparison

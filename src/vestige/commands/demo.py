@@ -9,7 +9,7 @@ import numpy as np
 from vestige.attacks.suites import STEADY_KEDMI
 from vestige.commands.audit import audit, claim_run
 from vestige.commands.train import train_model
-from vestige.core.store import write_atomically
+from vestige.core import files
 from vestige.data.digits import read_digits
 from vestige.errors import InputError
 from vestige.options import TrainOptions
@@ -34,7 +34,7 @@ def run_demo(out: Path) -> AuditResult:
                 raise InputError(f"{path} is not the demo's. Choose a new or empty folder for --out.")
             content = io.BytesIO()
             np.savez_compressed(content, images=images[rows], labels=labels[rows])
-            write_atomically(path, content.getvalue())
+            files.write(path, content.getvalue(), "shareable")
         train_model(private, model, TrainOptions(arch="cnn3", epochs=EPOCHS, overwrite=True))
     settings = STEPS | {f"kedmi.{key}": value for key, value in STEADY_KEDMI.items()}
     # These digits are public, so the report may show them.

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -13,11 +14,12 @@ from PIL.PngImagePlugin import PngInfo
 from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import make_grid
 
+from vestige.core import files
 from vestige.core.compute import Compute, backing_off, repeatable
 from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
 from vestige.core.signatures import takes
-from vestige.core.store import Store, write_atomically
+from vestige.core.store import Store
 from vestige.data.cache import decode_all
 from vestige.data.images import to_pixels
 from vestige.data.opening import open_source
@@ -29,7 +31,7 @@ from vestige.options import PriorArguments, PriorOptions
 from vestige.priors.base import GeneratorKind
 from vestige.priors.catalogue import generators
 from vestige.priors.files import header_of, load_prior, prior_file_content
-from vestige.runs.folder import claim_scratch, unused_name
+from vestige.runs.folder import claim_unfinished, unused_name
 from vestige.runs.receipts import Receipt
 from vestige.settings import configure, configure_owner, require_owners
 from vestige.targets.model import Metadata
@@ -77,7 +79,7 @@ def _make(data: Any, out: Path, options: PriorOptions, compute: Compute) -> Path
     if out.exists() and header_of(out) is None:
         raise InputError(f"{out} exists, and is not a prior. Choose a new file for --out.")
     seed = Seed(options.seed).child("prior")
-    with claim_scratch(out, "prior") as work, repeatable(options.threads):
+    with claim_unfinished(out, "prior") as work, repeatable(options.threads):
         surveyed = require_public_images(survey(open_source(data, "the data", labelled=False)))
         size = options.size or sample_shapes(surveyed).sizes.most_common(1)[0][0]
         # Decoded no larger than the generator draws, since photos may be of any size.
@@ -89,7 +91,7 @@ def _make(data: Any, out: Path, options: PriorOptions, compute: Compute) -> Path
         if not (receipt := Receipt(out, (out,), made_from)).is_made_already(options.overwrite):
             network = gan.train(images, store.artefact("prior", made_from), seed, compute)
             recipe = {**dataclasses.asdict(gan), "seed": options.seed, "images": len(images)}
-            write_atomically(out, prior_file_content(options.arch, network, recipe))
+            files.write(out, prior_file_content(options.arch, network, recipe), "shareable")
             receipt.keep()
         preview = unused_name(out.with_name(f"{out.name}.png"), _is_preview)
         _draw_samples(out, preview, compute)
@@ -107,5 +109,8 @@ def _draw_samples(file: Path, preview: Path, compute: Compute) -> None:
     prior = load_prior(file, compute)
     latents = prior.sample(PREVIEW_SIDE**2, Seed(0).generator(compute.device))
     images = torch.cat([to_pixels(prior.render(row)) for row in latents.split(1)])
-    (text := PngInfo()).add_text("Title", PREVIEW_TITLE)
-    to_pil_image(make_grid(images, PREVIEW_SIDE, padding=0)).save(preview, pnginfo=text)
+    text = PngInfo()
+    text.add_text("Title", PREVIEW_TITLE)
+    content = io.BytesIO()
+    to_pil_image(make_grid(images, PREVIEW_SIDE, padding=0)).save(content, "png", pnginfo=text)
+    files.write(preview, content.getvalue(), "shareable")

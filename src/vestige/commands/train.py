@@ -31,7 +31,7 @@ from vestige.extensions import plugged_in
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.freezing import frozen_copy
 from vestige.options import TrainArguments, TrainOptions
-from vestige.runs.folder import WORK, claim_scratch, make_ours, require_free
+from vestige.runs.folder import WORK, claim_unfinished, make_ours, require_free
 from vestige.runs.receipts import Receipt
 from vestige.settings import Changes, configure, configure_owner, require_owners
 from vestige.targets.fingerprint import weights_digest
@@ -87,7 +87,7 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
     defence, seed = defence_of(options.defence, options.settings), Seed(options.seed).child("train")
     _require_apart(out, options)
     require_free(out, "model")
-    with claim_scratch(out, "model") as work, repeatable(options.threads):
+    with claim_unfinished(out, "model") as work, repeatable(options.threads):
         surveyed = survey(open_source(data, "the data", labelled=True))
         classes, store = classes_of(surveyed), Store(work, Ledger())
         classes.require_one_each(surveyed.source.name, "`vestige train`")

@@ -14,6 +14,7 @@ from torch import Tensor
 from vestige.attacks.base import Adversary, Attack, ClassAttack
 from vestige.attacks.budget import Budget, TooFewQueries
 from vestige.contract.clauses import digits, require
+from vestige.core import files
 from vestige.core.compute import Compute
 from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
@@ -73,7 +74,11 @@ def pixels_of(images: ImageSet) -> Tensor:
 def takes_images_of_any_shape(trial: Rehearsal) -> None:
     for shape in ((1, 5, 5), (3, 20, 37)):
         noise = torch.randint(256, (30, *shape), generator=Seed(0).generator(), dtype=torch.uint8)
-        outcome = trial.run(public=ImageSet.write(trial.folder / "noise.pixels", [(noise, torch.zeros(30).long())]))
+        outcome = trial.run(
+            public=ImageSet.write(
+                files.scratch_folder(trial.folder) / "noise.pixels", [(noise, torch.zeros(30).long())]
+            )
+        )
         each = trial.attack.images if outcome.originals is None else INTERCEPTED // 2
         for images in (outcome.reconstructions, outcome.prior_samples):
             require(images.labels.tolist() == [0] * each + [1] * each, f"it must give each class {each} images")

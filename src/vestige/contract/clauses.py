@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from vestige.core import files
 from vestige.data.digits import read_digits
 from vestige.data.images import ImageSet
 
@@ -30,4 +31,6 @@ def few_digits() -> tuple[np.ndarray, np.ndarray]:
 def digits(folder: Path, which: Collection[int]) -> ImageSet:
     images, labels = few_digits()
     pixels = torch.from_numpy(images[np.isin(labels, list(which)), None])
-    return ImageSet.write(folder / "digits.pixels", [(pixels, torch.zeros(len(pixels)).long())]).in_canonical_order()
+    return ImageSet.write(
+        files.scratch_folder(folder) / "digits.pixels", [(pixels, torch.zeros(len(pixels)).long())]
+    ).in_canonical_order()

@@ -9,6 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from vestige.core import files
+
 SECONDS_BETWEEN_LINES = 15
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
@@ -60,7 +62,7 @@ def progress(title: str, total: float, done: float = 0, shown: bool = True) -> I
             last_line, seconds_left = now, (now - start) * (total - done) / (done - done_at_start)
             line = f"{title}: {done / total:.0%}, {duration(seconds_left)} left"
             for notice in _notices.get():
-                notice.write_text(line, "utf-8")
+                files.write(notice, line.encode(), "shareable")
             bars.update(task, whole=(whole := _in_all(seconds_left)))
             if not has_bars:
                 console.print(f"{line} {whole}".rstrip())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,25 +14,13 @@ import filelock
 import platformdirs
 import torch
 
+from vestige.core import files
 from vestige.core.digests import identity_of, sha256_of
 from vestige.core.ledger import Cost, Ledger
 from vestige.core.progress import SECONDS_BETWEEN_LINES, console, posted_at
 from vestige.errors import InputError
 
 T = TypeVar("T")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a crash, `path` holds either its old content or all of the new."""
-    partial = path.with_name(f".{path.name}.vestige-partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def key_of(*inputs: object) -> str:
@@ -45,8 +32,8 @@ def key_of(*inputs: object) -> str:
 def own_code() -> str:
     """A digest of vestige's source and torch's version."""
     root = Path(__file__).parents[1]
-    files = {file.relative_to(root).as_posix(): file for file in root.rglob("*.py")}
-    return identity_of(torch.__version__, {name: sha256_of(file) for name, file in files.items()})
+    hashes = {file.relative_to(root).as_posix(): sha256_of(file) for file in root.rglob("*.py")}
+    return identity_of(torch.__version__, hashes)
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,7 @@ class Artefact:
         # Through memory, because torch reports a full disk as a corrupt stream.
         buffer = io.BytesIO()
         torch.save({"value": value, "cost": list(cost)}, buffer)
-        write_atomically(self.path, buffer.getvalue())
+        files.write(self.path, buffer.getvalue(), "private")
         self.ledger.spared.setdefault(self.path, 0.0)
 
     def load(self) -> Any:
@@ -126,24 +113,33 @@ def _waiting_for(lock: filelock.BaseFileLock, notice: Path) -> filelock.AcquireR
 
 @dataclass(frozen=True)
 class Store:
+    """Where a command keeps its finished work, so that the same command can resume."""
+
     folder: Path
-    """This process's own."""
+    """The working folder of this process."""
     ledger: Ledger
     scope: str = ""
-    shelf: Path | None = None
-    """Holds the artefacts in place of `folder`, for other processes to use as well."""
+    shared: Path | None = None
+    """A folder that holds the artefacts in place of `folder`, for other processes to use as well."""
+    parent: Path | None = None
+    """The working folder of the `bench` or `harden` that runs this audit. Its audits decode each image once."""
 
     def within(self, *inputs: object) -> "Store":
-        """A store whose every key also depends on `inputs`."""
+        """Returns a store whose every key also depends on `inputs`."""
         return dataclasses.replace(self, scope=key_of(self.scope, *inputs))
 
     def pixels(self, name: str) -> Path:
-        """A place for images, which no store of another scope writes to."""
-        return self.folder / f"{name}-{self.scope}.pixels"
+        """Returns a scratch file for images, which no store of another scope writes to."""
+        return files.scratch_folder(self.folder) / f"{name}-{self.scope}.pixels"
 
     def artefact(self, name: str, *inputs: object) -> Artefact:
-        path = (self.shelf or self.folder) / f"{name}-{key_of(self.scope, *inputs)}.pt"
-        return Artefact(path, self.ledger, self.shelf is not None)
+        path = (self.shared or self.folder) / f"{name}-{key_of(self.scope, *inputs)}.pt"
+        return Artefact(path, self.ledger, self.shared is not None)
+
+    def scratch_artefact(self, name: str, *inputs: object) -> Artefact:
+        """Returns an artefact that lasts only until the command ends."""
+        path = files.scratch_folder(self.parent or self.folder) / f"{name}-{key_of(self.scope, *inputs)}.pt"
+        return Artefact(path, self.ledger, self.parent is not None)
 
 
 def shared_folder() -> Path:
@@ -151,7 +147,8 @@ def shared_folder() -> Path:
     folder = platformdirs.user_cache_path("vestige")
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        (folder / ".writable").touch()
+        files.mark(folder / ".writable")
+        files.keep_from_git(folder)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Set XDG_CACHE_HOME to a folder for trained priors.") from None
     return folder

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from vestige.core import files
 from vestige.core.progress import progress
 from vestige.core.store import Store
 from vestige.data.decoding import decode
@@ -19,7 +20,7 @@ MOST_FILES_NAMED = 10
 
 def decode_all(surveyed: Survey, geometry: Geometry, store: Store, title: str) -> ImageSet:
     """The images in their source's order, all labelled 0."""
-    artefact = store.artefact("images", surveyed.content_hash, geometry)
+    artefact = store.scratch_artefact("images", surveyed.content_hash, geometry)
     file = artefact.path.with_suffix(".pixels")
     image_bytes = geometry.channels * geometry.size[0] * geometry.size[1]
     if artefact.path.exists() and (not file.exists() or file.stat().st_size != len(surveyed) * image_bytes):
@@ -45,7 +46,7 @@ def _write_pixels(surveyed: Survey, geometry: Geometry, file: Path, title: str) 
             f"{file.parent} has {free / 2**20:,.0f} MiB free. Make room, or choose another --out."
         )
     digests, unreadable = np.zeros(len(surveyed), np.int64), []
-    with file.open("wb") as output, progress(title, len(surveyed)) as advance:
+    with files.open_scratch(file) as output, progress(title, len(surveyed)) as advance:
         for row, item in enumerate(surveyed.source.items()):
             advance(1)
             try:

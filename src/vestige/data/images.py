@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vestige.core import files
 from vestige.core.rng import Seed
 from vestige.errors import InputError
 
@@ -29,9 +30,9 @@ class ImageSet:
 
     @classmethod
     def write(cls, file: Path, batches: Iterable[tuple[Tensor, Tensor]]) -> "ImageSet":
-        """From batches of uint8 NCHW pixels and their labels."""
+        """Writes batches of uint8 NCHW pixels, each with its labels, to a scratch file."""
         digests, labels = [], []
-        with file.open("wb") as output:
+        with files.open_scratch(file) as output:
             for pixels, batch_labels in batches:
                 for image in pixels.permute(0, 2, 3, 1).numpy():
                     output.write(content := image.tobytes())

@@ -101,7 +101,7 @@ def served_as(candidate: Candidate, patient: Patient) -> dict[str, Any]:
     return {"unknown": round(max(patient.threshold_for(candidate.refusals), 0), 6)} if candidate.refusals else {}
 
 
-def carry_out(given: HardenArguments, out: Path, shelf: Path, patient: Patient, attempt: Attempt) -> str | None:
+def carry_out(given: HardenArguments, out: Path, parent_work: Path, patient: Patient, attempt: Attempt) -> str | None:
     """Gives the reason, if it cannot be done."""
     candidate, changes = attempt.candidate, dict[str, Any]()
     try:
@@ -119,7 +119,7 @@ def carry_out(given: HardenArguments, out: Path, shelf: Path, patient: Patient, 
             changes |= {"access": "labels"} if candidate.gives_labels else {}
             changes |= {"seed": given.seed + 1, "attack": None} if attempt.confirms else {"effort": "quick"}
             with claim_run(attempt.run_in(out)) as work:
-                audit_into(work, _audit_of(given, served, **changes), shelf)
+                audit_into(work, _audit_of(given, served, **changes), parent_work)
     except InputError as error:
         return " ".join(error.problems)
     return None

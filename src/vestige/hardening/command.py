@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from vestige.cluster.engine import engine_for
+from vestige.core import files
 from vestige.core.config import with_config
 from vestige.core.progress import console
 from vestige.core.signatures import takes
-from vestige.core.store import write_atomically
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
 from vestige.hardening import advice
@@ -50,17 +50,19 @@ def harden(given: dict[str, Any]) -> HardenResult:
     with plugged_in(arguments.plugins):
         check_settings(arguments)
         candidates, out = candidates_for(arguments), arguments.out
-        with claim_folder(out, "harden") as shelf, engine_for(arguments.ray, arguments.threads) as engine:
+        with claim_folder(out, "harden") as parent_work, engine_for(arguments.ray, arguments.threads) as engine:
             mark_stale(out)
             (out / RECORD).unlink(missing_ok=True)
-            patient = examine(arguments, shelf)
+            patient = examine(arguments, parent_work)
             on_gpu = arguments.device == "cuda" or (arguments.device == "auto" and engine.gpus > 0)
             if arguments.ray:  # Workers start in other folders.
-                arguments, out, shelf = _absolute(arguments), out.absolute(), shelf.absolute()
+                arguments, out, parent_work = _absolute(arguments), out.absolute(), parent_work.absolute()
 
             def work(attempts: Sequence[Attempt]) -> dict[str, str]:
                 failed = dict[str, str]()
-                for attempt, why, _ in engine.map(partial(carry_out, arguments, out, shelf, patient), attempts, on_gpu):
+                for attempt, why, _ in engine.map(
+                    partial(carry_out, arguments, out, parent_work, patient), attempts, on_gpu
+                ):
                     console.print(f"{attempt.run_in(out).name}: {why or 'audited.'}")
                     failed |= {attempt.candidate.name: why} if why else {}
                 if AS_IT_IS.name in failed:
@@ -116,10 +118,12 @@ def _publish(result: HardenResult) -> None:
     names = [AS_IT_IS.name, *(each.name for each in result.tried if each.change)]
     folders = [result.folder / "runs" / name for name in names]
     comparison = comparison_of(names, folders, list(map(read_results, folders)), result.report, result.folder / RECORD)
-    write_atomically(result.report, render_comparison(comparison, "hardening.html.jinja", result=result).encode())
+    files.write(
+        result.report, render_comparison(comparison, "hardening.html.jinja", result=result).encode(), "shareable"
+    )
     content = {key: value for key, value in asdict(result).items() if key != "folder"}
     content["weights"] = result.weights and result.weights.relative_to(result.folder).as_posix()
-    write_atomically(result.folder / RECORD, as_json({"format": FORMAT, "vestige": __version__, **content}))
+    files.write(result.folder / RECORD, as_json({"format": FORMAT, "vestige": __version__, **content}), "shareable")
 
 
 def _absolute(given: HardenArguments) -> HardenArguments:

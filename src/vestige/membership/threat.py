@@ -12,7 +12,6 @@ from vestige.core.compute import Compute
 from vestige.core.progress import console
 from vestige.core.rng import Seed
 from vestige.core.store import Store
-from vestige.data.cache import names_of
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
 from vestige.inputs.access import Exposed
@@ -35,7 +34,6 @@ from vestige.targets.fingerprint import digest_of
 
 FEWEST_IMAGES, FEWEST_GROUPS = 50, 20
 """On each side."""
-MOST_COPIES_NAMED = 20
 
 
 class Untestable(InputError):
@@ -120,7 +118,6 @@ def examine_membership(
         members=int(truth.is_member.sum()),
         non_members=int((~truth.is_member).sum()),
         copies=len(suspects.copies),
-        copies_named=names_of(inputs.private_survey, np.array(sorted(suspects.copies)[:MOST_COPIES_NAMED])),
         references=len(references),
         has_own_references=bool(chosen.references),
         queries=queries_each * len(suspects.images),

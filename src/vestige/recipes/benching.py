@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from vestige.cluster.engine import LOCAL, Engine, described, engine_for
+from vestige.core import files
 from vestige.core.compute import Compute, repeatable
 from vestige.core.ledger import Ledger
 from vestige.core.progress import console, duration
 from vestige.core.signatures import takes
-from vestige.core.store import Store, write_atomically
+from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
 from vestige.options import BenchArguments
@@ -22,7 +23,7 @@ from vestige.recipes.formats import as_csv, as_markdown
 from vestige.recipes.grid import Grid, spread, units_of
 from vestige.recipes.latex import as_latex
 from vestige.recipes.recipe import read_recipe
-from vestige.recipes.resolving import Resolver
+from vestige.recipes.resolving import SALT, Resolver
 from vestige.recipes.tabulating import tabulate
 from vestige.recipes.units import Cell, PriorTraining, Running, Training, Unit, attempt
 from vestige.results import as_json
@@ -53,6 +54,7 @@ class Schedule:
     plugins: list[Path]
     missing: dict[Path, str]
     """With where each comes from."""
+    salt: str
 
 
 @takes(BenchArguments)
@@ -74,11 +76,13 @@ def scheduled(options: BenchArguments) -> Iterator[Schedule]:
     recipe = read_recipe(file)
     if options.ray is not None and options.device.startswith("cuda:"):
         raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
-    files = [*(path.absolute() for path in options.plugins), *(file.parent / name for name in recipe.plugins)]
-    with plugged_in(files):
+    plugins = [*(path.absolute() for path in options.plugins), *(file.parent / name for name in recipe.plugins)]
+    with plugged_in(plugins):
         resolver = Resolver(recipe, file.parent, data, out, _how(options))
         grids = spread(resolver, options.table or list(recipe.tables), options.seeds, options.settings)
-        yield Schedule(recipe.title or file.stem, out, grids, units_of(grids), files, resolver.sources())
+        yield Schedule(
+            recipe.title or file.stem, out, grids, units_of(grids), plugins, resolver.sources(), resolver.salt
+        )
 
 
 def _rehearse(plan: Schedule, options: BenchArguments) -> str:
@@ -117,8 +121,9 @@ def _run(plan: Schedule, options: BenchArguments) -> BenchResult:
                 for path, source in plan.missing.items()
             )
         )
-    with claim_folder(plan.out, "bench") as shelf:
-        makers = Store(shelf, Ledger())
+    with claim_folder(plan.out, "bench") as parent_work:
+        files.write(parent_work / SALT, plan.salt.encode(), "private")
+        makers = Store(parent_work, Ledger())
         with engine_for(None if all(unit.is_done for unit in plan.units) else options.ray, options.threads) as engine:
             problems = _work(plan, options, engine, makers)
         workers = [makers.artefact("worker", unit.path.name).get(lambda: LOCAL) for unit in plan.units if unit.is_done]
@@ -129,15 +134,21 @@ def _run(plan: Schedule, options: BenchArguments) -> BenchResult:
 
 
 def _work(plan: Schedule, options: BenchArguments, engine: Engine, makers: Store) -> list[str]:
-    on_gpu, shelf = options.device == "cuda" or (options.device == "auto" and engine.gpus > 0), makers.folder
+    on_gpu, parent_work = options.device == "cuda" or (options.device == "auto" and engine.gpus > 0), makers.folder
     left, problems = [unit for unit in plan.units if not unit.is_done], []
-    paths = [shelf, *plan.plugins, *{unit.private.file if isinstance(unit, Cell) else unit.data.file for unit in left}]
+    paths = [
+        parent_work,
+        *plan.plugins,
+        *{unit.private.file if isinstance(unit, Cell) else unit.data.file for unit in left},
+    ]
     engine.check("The recipe", partial(_require_shared, paths), on_gpu)
-    (shelf / "started").touch()  # From here on, an error must not remove the folder.
+    files.mark(parent_work / "started")  # From here on, an error must not remove the folder.
     total, done = len(left), 0
     while ready := [unit for unit in left if all(needed.is_done for needed in unit.needs)]:
         left = [unit for unit in left if unit not in ready]
-        for unit, found, worker in engine.map(partial(attempt, _how(options), shelf, plan.plugins), ready, on_gpu):
+        for unit, found, worker in engine.map(
+            partial(attempt, _how(options), parent_work, plan.plugins), ready, on_gpu
+        ):
             title, done = unit.title if isinstance(unit, Cell) else unit.path.name, done + 1
             console.print(f"{done} of {total} {'failed' if found else 'done'}: {title}", *found, sep="\n")
             problems += [f"{title}: {problem}" for problem in found]
@@ -156,23 +167,25 @@ def _publish(plan: Schedule, workers: Sequence[str]) -> BenchResult:
     (folder := plan.out / "tables").mkdir(exist_ok=True)
     notes = []
     for grid, (name, table) in zip(plan.grids, tables.items(), strict=True):
-        files = {
+        contents = {
             **dict(figures_of(grid, table, plan.out)),
             f"{name}.md": as_markdown(table).encode(),
             f"{name}.csv": as_csv(table).encode("utf-8-sig"),
             f"{name}.tex": as_latex(table).encode(),
             f"{name}.json": as_json({"format": FORMAT, **table}),
         }
-        old = [folder / file for file in files if (folder / file).exists()]
-        if any(file.read_bytes() != files[file.name] for file in old):
+        old = [folder / file for file in contents if (folder / file).exists()]
+        if any(file.read_bytes() != contents[file.name] for file in old):
             (kept := unused_name(folder / "earlier" / name)).mkdir(parents=True)
             for file in old:
                 file.rename(kept / file.name)
             notes.append(f"{name}: the table that this replaces is kept in {kept}.")
-        for file_name, content in files.items():
-            write_atomically(folder / file_name, content)
+        for file_name, content in contents.items():
+            files.write(folder / file_name, content, "shareable")
     results = {"format": FORMAT, "vestige": __version__, "title": plan.title, "tables": tables}
-    write_atomically(plan.out / "results.json", as_json(results | {"workers": list(map(vars, described(workers)))}))
+    files.write(
+        plan.out / "results.json", as_json(results | {"workers": list(map(vars, described(workers)))}), "shareable"
+    )
     unexpected = [
         f"{name}: {column} of {'/'.join(row['labels'].values())} is outside the expected {low:g} to {high:g}."
         for name, table in tables.items()

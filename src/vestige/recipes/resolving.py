@@ -11,6 +11,7 @@ from torch import nn
 
 from vestige.commands.prior import prior_settings
 from vestige.commands.train import defence_of
+from vestige.core.keyed_hash import keyed_hash
 from vestige.core.rng import Seed, uniform
 from vestige.core.store import key_of
 from vestige.core.user_code import hashes_with_imports, running, source_hash
@@ -22,6 +23,7 @@ from vestige.priors.files import require_prior
 from vestige.recipes.recipe import Defence, Model, Part, Recipe
 from vestige.recipes.selection import Selection, absent, located, select
 from vestige.recipes.units import Network, PriorTraining, Running, Training
+from vestige.runs.folder import WORK
 from vestige.settings import Changes, HashedFile, configure
 from vestige.targets.classifier import build_helper
 from vestige.targets.fingerprint import weights_digest
@@ -33,6 +35,18 @@ T = TypeVar("T")
 NONE, OWN, DATA_FOLDER = "none", "own", "{data}"
 Swept = tuple[tuple[str, Any], ...]
 """Settings of a defence, by key."""
+SALT = "salt"
+
+
+def _salt_of(out: Path) -> str:
+    """Returns the secret that keys the names of a bench's folders, which its tables show.
+
+    Those names depend on the private data. The bench keeps the secret, so that it resumes on any machine.
+    """
+    try:
+        return (out / WORK / SALT).read_text("ascii")
+    except OSError:
+        return keyed_hash(SALT)
 
 
 def named(entries: Mapping[str, T], name: str, kind: str) -> T:
@@ -46,7 +60,8 @@ class Resolver:
 
     def __init__(self, recipe: Recipe, home: Path, data: Path, out: Path, how: Running) -> None:
         self.recipe, self.out, self.missing = recipe, out, dict[Path, None]()
-        self.scope = how["device"], how["precision"]
+        self.salt = _salt_of(out)
+        self.scope = how["device"], how["precision"], self.salt
         self._home, self._data, self._trainings = home, data, dict[str, Training]()
         self.selection, self.network, self.prior = cache(self._selection), cache(self._network), cache(self._prior)
         self.given_key = cache(self._key_of_given)

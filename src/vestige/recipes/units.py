@@ -53,7 +53,7 @@ class Training:
         except (InputError, OSError, safetensors.SafetensorError):
             return False
 
-    def run(self, how: Running, shelf: Path) -> None:
+    def run(self, how: Running, parent_work: Path) -> None:
         start = {"pretrained": str(self.start.path)} if self.start else {}
         train_model(self.data.open(), self.path, replace(self.options, **{**start, **how}, overwrite=True))
 
@@ -69,7 +69,7 @@ class PriorTraining:
     def is_done(self) -> bool:
         return header_of(self.path) is not None
 
-    def run(self, how: Running, shelf: Path) -> None:
+    def run(self, how: Running, parent_work: Path) -> None:
         self.path.unlink(missing_ok=True)  # What is left of a cut file.
         make_prior(self.data.open(), self.path, replace(self.options, **how))
 
@@ -142,12 +142,12 @@ class Cell:
         except InputError:
             return False
 
-    def run(self, how: Running, shelf: Path) -> None:
+    def run(self, how: Running, parent_work: Path) -> None:
         seed, public = self.options.seed, self.public.open()
         how = {**how, "precision": "fp32"} if self.options.plain else how
 
         def load(network: Network) -> Model:
-            own = shelf / f"wrap-{network.key}-{self.public.key}-{seed}"
+            own = parent_work / f"wrap-{network.key}-{self.public.key}-{seed}"
             return network.load(Setting(len(self.private.class_names), seed, own, public))
 
         prior = self.prior.path if isinstance(self.prior, PriorTraining) else self.prior
@@ -159,19 +159,19 @@ class Cell:
             | {"private": self.private.open(), "public": public, "recogniser": self.recogniser}
         )
         with claim_run(self.path) as work:
-            audit_into(work, configure(AuditArguments, arguments, ""), shelf, in_full=True)
+            audit_into(work, configure(AuditArguments, arguments, ""), parent_work, in_full=True)
         shutil.rmtree(work)
 
 
 Unit = Training | PriorTraining | Cell
 
 
-def attempt(how: Running, shelf: Path, plugins: Sequence[Path], unit: Unit) -> Sequence[str]:
+def attempt(how: Running, parent_work: Path, plugins: Sequence[Path], unit: Unit) -> Sequence[str]:
     """Gives what went wrong, so that one bad cell does not stop the rest."""
     try:
         with plugged_in(plugins):
             if not unit.is_done:  # A worker may die between its last file and its reply.
-                unit.run(how, shelf)
+                unit.run(how, parent_work)
     except InputError as error:
         return error.problems
     return ()

@@ -7,6 +7,7 @@ import torch
 
 from vestige.cluster.engine import described
 from vestige.core.compute import Compute
+from vestige.core.keyed_hash import keyed_hash
 from vestige.inputs.access import Exposed
 from vestige.inputs.cautions import cautions_of, cautions_of_classes
 from vestige.inputs.loading import CheckedModel, Inputs
@@ -28,6 +29,7 @@ from vestige.results import (
     VerifierFacts,
 )
 from vestige.targets.fingerprint import weights_digest
+from vestige.targets.gallery import Gallery
 from vestige.version import __version__
 
 
@@ -52,7 +54,7 @@ def results_of(
             name=private.source.name,
             images=len(private),
             classes=len(inputs.classes.names),
-            fingerprint=inputs.private.fingerprint,
+            fingerprint=keyed_hash(inputs.private.fingerprint),
         ),
         public=DataFacts(name=public.source.name, images=len(public), fingerprint=inputs.public.fingerprint)
         if public
@@ -121,7 +123,11 @@ def with_classes(results: Results, trial: Trial, findings: Findings, are_public:
             false_accept_rate=rate, public_images=scorer.verifier.calibration_images, decoys=findings.decoys
         ),
         shift=scorer.shift(trial.panel.splits.for_attacks),
-        judge=replace(scorer.judge.facts, has_second=findings.classes[0].lookalikes.second_judge is not None),
+        judge=replace(
+            scorer.judge.facts,
+            key=keyed_hash(scorer.judge.facts.key),
+            has_second=findings.classes[0].lookalikes.second_judge is not None,
+        ),
         recogniser=replace(found.recogniser.facts, templates_by=searcher.name)
         if found.recogniser and searcher
         else None,
@@ -135,6 +141,8 @@ def with_classes(results: Results, trial: Trial, findings: Findings, are_public:
 def _model(checked: CheckedModel) -> ModelFacts:
     metadata, predictions = checked.classifier.metadata, checked.predictions
     network = checked.classifier.network
+    # A gallery's templates come from the private images, so their hash would be one of the data.
+    network = network.network if isinstance(network, Gallery) else network
     in_memory = weights_digest(network) if isinstance(network, torch.nn.Module) else None
     return ModelFacts(
         name=checked.classifier.name,

@@ -13,15 +13,17 @@ from pathlib import Path
 
 import filelock
 
+from vestige.core import files
 from vestige.core.signals import unwinding_on_signals
 from vestige.errors import InputError
 from vestige.runs.temporary import TemporaryFolder, remove_abandoned
 
 MARKER = ".vestige-{kind}"
-WORK, STAGED = "work", "staged"
+WORK = "work"
 CONTENTS = {"run": {"results.json", "report.html", "reconstructions"}, "model": {"model.json", "weights.safetensors"}}
 LITTER = {".DS_Store", ".gitignore", ".gitkeep", ".keep"}
-HOLDS_IMAGES = "*.pixels", "images-*", STAGED
+HOLDS_IMAGES = files.SCRATCH, "*.pixels", "images-*", "staged"
+"""Earlier releases left the last three beside their finished work."""
 
 
 @contextmanager
@@ -33,10 +35,9 @@ def claim_folder(folder: Path, kind: str) -> Iterator[Path]:
         before = (folder.stat().st_mode, set(folder.iterdir())) if folder.exists() else None
         make_ours(folder, kind)
         with filelock.FileLock(folder / ".lock", blocking=False):
-            (work := folder / WORK).mkdir(exist_ok=True)
-            for ignored in [work] if kind == "bench" else [work, folder]:
-                if not (ignored / ".gitignore").exists():
-                    (ignored / ".gitignore").write_text("*\n")
+            work = _make_work(folder)
+            if kind != "bench":
+                files.keep_from_git(folder)
             _remove_images(folder)
             try:
                 yield work
@@ -49,7 +50,7 @@ def claim_folder(folder: Path, kind: str) -> Iterator[Path]:
 
 
 @contextmanager
-def claim_scratch(out: Path, kind: str) -> Iterator[Path]:
+def claim_unfinished(out: Path, kind: str) -> Iterator[Path]:
     """For unfinished work towards `out`, which may be released and so must never hold it. Success removes it."""
     out = out.resolve()
     with unwinding_on_signals(), ExitStack() as stack:
@@ -61,13 +62,15 @@ def claim_scratch(out: Path, kind: str) -> Iterator[Path]:
         shutil.rmtree(scratch)
 
 
-def claim_shelf(folder: Path) -> Path:
-    """For finished work that several audits share, also at the same time. It holds no image."""
+def claim_reuse(folder: Path) -> Path:
+    """Returns a place in `--reuse` for finished work that several audits share, also at the same time."""
     with _explaining_errors(folder):
         require_free(folder, "reuse")
         make_ours(folder, "reuse")
-        (folder / ".gitignore").write_text("*\n")
-    return folder
+        files.keep_from_git(folder)
+        # Release 0.2.0 left the decoded private images here.
+        _remove(list(folder.glob("images-*.pixels")))
+        return _make_work(folder)
 
 
 def require_free(folder: Path, kind: str) -> bool:
@@ -86,7 +89,7 @@ def require_free(folder: Path, kind: str) -> bool:
 def make_ours(folder: Path, kind: str) -> None:
     folder.mkdir(0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
-    (folder / MARKER.format(kind=kind)).touch()
+    files.mark(folder / MARKER.format(kind=kind))
 
 
 def unused_name(path: Path, is_ours: Callable[[Path], bool] = lambda _: False) -> Path:
@@ -120,6 +123,13 @@ def _remove_images(folder: Path) -> None:
         _remove([path for pattern in HOLDS_IMAGES for path in (owner / WORK).glob(pattern)])
 
 
+def _make_work(folder: Path) -> Path:
+    work = folder / WORK
+    work.mkdir(exist_ok=True)
+    files.keep_from_git(work)
+    return work
+
+
 def _restore(folder: Path, before: tuple[int, set[Path]] | None) -> None:
     if before is None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -134,4 +144,4 @@ def _remove(paths: Collection[Path]) -> None:
 
 
 def _has_trained(work: Path) -> bool:
-    return any(not file.name.startswith((".", "images-", "predictions-")) for file in work.iterdir())
+    return any(not file.name.startswith((".", files.SCRATCH, "predictions-", "salt")) for file in work.iterdir())

@@ -2,6 +2,7 @@
 
 import contextlib
 import filecmp
+import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,14 +11,16 @@ from pathlib import Path
 import numpy as np
 from torchvision.transforms.functional import to_pil_image
 
-from vestige.core.store import write_atomically
+from vestige.core import files
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
 from vestige.results import ClassResult, Results, as_json, read_results
-from vestige.runs.folder import STAGED, WORK, unused_name
+from vestige.runs.folder import WORK, unused_name
 
 PICTURES, SUMMARY, SUMMARY_MARK = "reconstructions", "summary.md", b"<!-- vestige -->\n"
 MEMBERSHIP, MEMBERSHIP_HEADINGS = "membership.csv", ("file", "class", "group", "copy_of", "member", "nearness", "fpr")
+REPORT, RESULTS = "report.html", "results.json"
+PRIVATE_REPORT_NOTICE = b"<b>This report contains private images.</b>"
 STALE = "This result is stale: a later audit into its folder has not finished, and may be of another model."
 BANNER = f'<p style="background:#b3382c;color:#fff;padding:1rem;max-width:none"><b>{STALE}</b></p>'.encode()
 MOST_NAME_BYTES = 120
@@ -40,21 +43,24 @@ def folder_names(class_names: Sequence[str]) -> list[str]:
 def saved_pictures(folder: Path, attack: str, described: ClassResult) -> list[Path]:
     """Those of one class that a run folder still has."""
     pictures = (folder / PICTURES).resolve()
-    files = (pictures / attack / described.folder / f"{n}.png" for n in range(described.attacks[attack].images))
-    return [file for file in files if file.is_file() and file.resolve().is_relative_to(pictures)]
+    paths = (pictures / attack / described.folder / f"{n}.png" for n in range(described.attacks[attack].images))
+    return [file for file in paths if file.is_file() and file.resolve().is_relative_to(pictures)]
 
 
 def mark_stale(folder: Path) -> None:
-    """Until `publish` replaces them, an earlier audit's files must not pass for this one's."""
-    report = folder / "report.html"
-    if report.is_file() and BANNER not in (page := report.read_bytes()):
-        write_atomically(report, page.replace(b"<body>", b"<body>" + BANNER, 1))
-    if (summary := _summary_in(folder)).exists():
-        write_atomically(summary, SUMMARY_MARK + f"{STALE}\n".encode())
+    """Marks an earlier audit's files, so that they cannot pass for this one's until `publish` replaces them."""
+    report = folder / REPORT
+    if report.is_file() and BANNER not in report.read_bytes():
+        page = report.read_bytes().replace(b"<body>", b"<body>" + BANNER, 1)
+        files.write(report, page, _kind_of_report(page))
+    summary = _summary_in(folder)
+    if summary.exists():
+        files.write(summary, SUMMARY_MARK + f"{STALE}\n".encode(), "shareable")
     with contextlib.suppress(InputError):
-        if not (results := read_results(folder)).stale:
+        results = read_results(folder)
+        if not results.stale:
             marked = replace(results, stale=True, cautions={"stale": STALE, **results.cautions})
-            write_atomically(folder / "results.json", as_json(marked))
+            files.write(folder / RESULTS, as_json(marked), "shareable")
 
 
 def publish(
@@ -65,25 +71,37 @@ def publish(
     summary: str,
     table: bytes | None,
 ) -> None:
-    _stage(staged := folder / WORK / STAGED, results, reconstructions, report)
-    write_atomically(staged / SUMMARY, SUMMARY_MARK + summary.encode())
-    write_atomically(staged / MEMBERSHIP, table or b"")
-    # Nothing more is written, so a full disk cannot cost the previous results.
+    """Writes every file into the scratch folder first, so that a full disk cannot cost the previous results."""
+    page = report.encode(errors="backslashreplace")
+    documents: dict[Path, tuple[bytes, files.Kind]] = {
+        _summary_in(folder): (SUMMARY_MARK + summary.encode(errors="backslashreplace"), "shareable"),
+        **({} if table is None else {_table_in(folder): (table, "private")}),
+        folder / REPORT: (page, _kind_of_report(page)),
+        folder / RESULTS: (as_json(results), "shareable"),
+    }
+    staged = files.scratch_folder(folder / WORK) / "staged"
+    staged.mkdir()
+    _write_pictures(staged, results, reconstructions)
+    for path, (content, kind) in documents.items():
+        files.write(staged / path.name, content, kind)
+
     with contextlib.suppress(InputError):
         _remove_pictures(folder / PICTURES, read_results(folder))
     (folder / PICTURES).mkdir(exist_ok=True)
     for picture in staged.glob(f"{PICTURES}/*/*/*"):
-        (place := folder / picture.relative_to(staged)).parent.mkdir(parents=True, exist_ok=True)
+        place = folder / picture.relative_to(staged)
+        place.parent.mkdir(parents=True, exist_ok=True)
         if place.exists() and not filecmp.cmp(place, picture, shallow=False):
             place.rename(unused_name(place))
-        picture.replace(place)
-    (staged / SUMMARY).replace(_summary_in(folder))
+        files.move(picture, place, "shareable")
     if table is None:
         _table_in(folder).unlink(missing_ok=True)
-    else:
-        (staged / MEMBERSHIP).replace(_table_in(folder))
-    for name in ("report.html", "results.json"):
-        (staged / name).replace(folder / name)
+    for path, (_, kind) in documents.items():
+        files.move(staged / path.name, path, kind)
+
+
+def _kind_of_report(page: bytes) -> files.Kind:
+    return "private" if PRIVATE_REPORT_NOTICE in page else "shareable"
 
 
 def _summary_in(folder: Path) -> Path:
@@ -112,14 +130,13 @@ def _remove_pictures(pictures: Path, results: Results) -> None:
             attack.rmdir()
 
 
-def _stage(staged: Path, results: Results, reconstructions: Mapping[str, ImageSet], report: str) -> None:
-    staged.mkdir()
+def _write_pictures(staged: Path, results: Results, reconstructions: Mapping[str, ImageSet]) -> None:
     for attack, images in reconstructions.items():
         classes = [each for each in results.classes if attack in each.attacks or not results.attacks[attack].classes]
         for described, label in zip(classes, np.unique(images.labels), strict=True):
             destination = staged / PICTURES / attack / described.folder
             destination.mkdir(parents=True)
             for number, pixels in enumerate(images.pixels(np.flatnonzero(images.labels == label))):
-                to_pil_image(pixels).save(destination / f"{number}.png")
-    write_atomically(staged / "report.html", report.encode())
-    write_atomically(staged / "results.json", as_json(results))
+                content = io.BytesIO()
+                to_pil_image(pixels).save(content, "png")
+                files.write(destination / f"{number}.png", content.getvalue(), "shareable")

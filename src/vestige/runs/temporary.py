@@ -8,6 +8,8 @@ from pathlib import Path
 
 import filelock
 
+from vestige.core import files
+
 PREFIX, LOCK, MARKER = "vestige-", ".lock", ".vestige-temporary"
 
 
@@ -19,7 +21,7 @@ class TemporaryFolder:
         self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
         lock = filelock.FileLock(self.path / LOCK, thread_local=False)
         lock.acquire()
-        (self.path / MARKER).touch()
+        files.mark(self.path / MARKER)
         self.remove = weakref.finalize(self, _remove, self.path, lock)
 
     def __enter__(self) -> Path:

@@ -10,7 +10,7 @@ import pydantic
 import safetensors.torch
 from torch import nn
 
-from vestige.core.store import write_atomically
+from vestige.core import files
 from vestige.data.geometry import Framing
 from vestige.data.splits import RecordedSplit
 from vestige.errors import InputError, summary_of
@@ -97,10 +97,10 @@ class FolderWeights(Weights):
 def save_model_folder(folder: Path, description: Description, network: nn.Module) -> None:
     # The description goes last, so it never stands beside another model's weights.
     weights = {key: value.cpu().contiguous().clone() for key, value in network.state_dict().items()}
-    write_atomically(folder / f"{WEIGHTS}.new", safetensors.torch.save(weights))
+    files.write(folder / f"{WEIGHTS}.new", safetensors.torch.save(weights), "shareable")
     (folder / DESCRIPTION).unlink(missing_ok=True)
-    (folder / f"{WEIGHTS}.new").replace(folder / WEIGHTS)
-    write_atomically(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n")
+    files.move(folder / f"{WEIGHTS}.new", folder / WEIGHTS, "shareable")
+    files.write(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n", "shareable")
 
 
 def read_description(folder: Path) -> Description:

@@ -1,4 +1,4 @@
-"""Shows what an image classifier gives away about its training data, by model inversion."""
+"""Shows what an image model gives away about its training data, and helps to mend it."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,16 +12,22 @@ if TYPE_CHECKING:
     from vestige.commands.defend import defend
     from vestige.commands.prior import PriorResult, train_prior
     from vestige.commands.train import TrainResult, train
-    from vestige.forecast.audit import Forecast
+    from vestige.forecast.estimate import Forecast
     from vestige.hardening.advice import HardenResult
     from vestige.hardening.command import harden
     from vestige.recipes.benching import BenchResult, bench
     from vestige.report.comparison import Comparison
     from vestige.runs.result import AuditResult, GateFailed
 
-__all__ = ["AuditResult", "BenchResult", "Comparison", "GateFailed", "HardenResult", "InputError", "PriorResult"]
-__all__ += [
+__all__ = [
+    "AuditResult",
+    "BenchResult",
+    "Comparison",
     "Forecast",
+    "GateFailed",
+    "HardenResult",
+    "InputError",
+    "PriorResult",
     "TrainResult",
     "__version__",
     "audit",
@@ -44,7 +50,7 @@ _HOMES = {
     "recipes.benching": ["BenchResult", "bench"],
     "report.comparison": ["Comparison"],
     "runs.result": ["AuditResult", "GateFailed"],
-    "forecast.audit": ["Forecast"],
+    "forecast.estimate": ["Forecast"],
 }
 
 

@@ -1,7 +1,8 @@
 """The error that users are meant to read."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -15,6 +16,9 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(self.problems)
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        self.problems = self.args = tuple(map(change, self.problems))
 
 
 class Problems:
@@ -36,13 +40,18 @@ class Problems:
 
 
 def some_of(names: Sequence[object], limit: int = 5) -> str:
-    """The first few names, and a count of the rest."""
+    """Returns the first few names, and a count of the rest."""
     shown = ", ".join(str(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def printable(text: str) -> str:
+    """Returns text with its control characters spelt out, since a terminal would obey those in a user's names."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
 def summary_of(error: BaseException) -> str:
-    """Another library's error, cut to one line."""
+    """Returns another library's error, cut to one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 

@@ -11,12 +11,13 @@ from types import ModuleType
 from typing import Any
 
 from vestige.attacks.suites import ATTACKS
+from vestige.catalogue import setting_owners
 from vestige.core.registry import Registry
 from vestige.core.user_code import running
 from vestige.defences.base import Defence
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, Problems, summary_of
-from vestige.inversion.plan import FALLBACK, OTHER_OWNERS
+from vestige.inversion.plan import FALLBACK
 from vestige.metrics.catalogue import METRICS
 from vestige.nets.alterations import ALTERATIONS
 from vestige.targets.target import ACCESS_LEVELS
@@ -24,7 +25,7 @@ from vestige.targets.target import ACCESS_LEVELS
 ENTRY_POINTS = "vestige.plugins"
 REGISTRIES: dict[str, Registry[Any]] = {"ATTACKS": ATTACKS, "DEFENCES": DEFENCES, "METRICS": METRICS}
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
-RESERVED = {*OTHER_OWNERS, *ALTERATIONS, FALLBACK, "none", "suite"}
+RESERVED = {*setting_owners().keys() - ATTACKS.keys(), *ALTERATIONS, FALLBACK, "none", "suite"}
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 Added = dict[str, list[str]]

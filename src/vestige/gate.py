@@ -9,7 +9,7 @@ from vestige.errors import InputError, some_of
 from vestige.inversion.verdict import POOLED_RATE, SIGN_RATE
 from vestige.judging.decoys import FALSE_ALARM_RATE
 from vestige.options import AuditArguments, GateSettings
-from vestige.results import ClassResult, Gate, Membership, Pooled, read_results
+from vestige.results import ClassResult, Gate, Results, read_results
 
 RARE = 0.05
 """The most often that chance may fail a model by the count of its leaks."""
@@ -34,12 +34,15 @@ class Gatekeeper:
         if unknown := [name for name in limits.waivers if name not in names]:
             raise InputError(f"gate.waivers: there is no class {some_of(unknown)}. The classes are {some_of(names)}.")
         if limits.baseline is not None:
-            if (baseline := read_results(limits.baseline)).stale or (baseline.crowd is None and given.tests("class")):
+            if (baseline := read_results(limits.baseline)).stale or (
+                baseline.crowd is None and "class" in (given.threat or ["class"])
+            ):
                 raise InputError(f"gate.baseline: {limits.baseline} is stale, or has no exposures. Audit it again.")
             known = {each.name: each.exposure or 1 for each in baseline.classes if _is_suspected(each)}
         return cls(limits, known, 0 if given.classes else outputs - len(names), bool(given.fail_on or given.gate))
 
-    def decide(self, classes: list[ClassResult], pooled: Pooled | None, membership: Membership | None = None) -> Gate:
+    def decide(self, results: Results) -> Gate:
+        classes, pooled, membership = results.classes, results.pooled, results.membership
         counted = [
             each
             for each in classes
@@ -51,6 +54,8 @@ class Gatekeeper:
             failures.append(
                 f"Membership {'leaks' if membership.verdict == 'leaks' else 'is inconclusive'}. {membership.reason}"
             )
+        others = (each for name, each in results.threats.items() if name not in ("class", "membership"))
+        failures += [each.finding for each in others if each.verdict != "not_detected"]
         if self.unaudited:
             lack = f"The private data lacks {self.unaudited:,} of the model's classes."
             failures.append(f"{lack} Add them, or name the rest in --classes.")

@@ -1,10 +1,12 @@
 """Every command's options, declared once for the command line, Python and recipes. Importing this loads no torch."""
 
 import re
+from collections.abc import Iterable
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, StrictBool
 
 from vestige.core.signatures import NO_FLAG, Doc
 from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings
@@ -21,11 +23,26 @@ def _height_and_width(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    return value if value is None else [str(name) for name in listed(value)]
+    names = listed(value)
+    if not isinstance(names, Iterable):
+        return names
+    return [str(name) if isinstance(name, str | Real) else name for name in names]
 
 
 def _several(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _usable_path(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("Input should be a path, which holds no null character")
+    return path.expanduser()
+
+
+def _model_or_file(value: Any) -> Any:
+    if isinstance(value, int | float | list):
+        raise ValueError("Input should be a name, a path or an object")
+    return value
 
 
 def distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -34,14 +51,14 @@ def distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return values
 
 
-Threat = Literal["class", "membership"]
 Size = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_height_and_width)]
 Mean = Annotated[tuple[float, ...] | None, BeforeValidator(listed)]
 Deviation = Annotated[tuple[PositiveFloat, ...] | None, BeforeValidator(listed)]
 Names = Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(_names)]
 Seeds = Annotated[tuple[int, ...], BeforeValidator(listed), AfterValidator(distinct)]
-Place = Annotated[Path, AfterValidator(Path.expanduser)]
-Several = Annotated[tuple[Any, ...], BeforeValidator(_several)]
+Place = Annotated[Path, AfterValidator(_usable_path)]
+Source = Annotated[Any, AfterValidator(_model_or_file)]
+Several = Annotated[tuple[Source, ...], BeforeValidator(_several)]
 Plugins = Annotated[
     Annotated[tuple[Place, ...], BeforeValidator(_several)],
     Doc("Your own attacks, defences or metrics.", '["mine.py"]', "FILE.py", "--plugin", repeatable=True),
@@ -89,7 +106,7 @@ class Options(OnModel):
     """How to audit."""
 
     threat: Annotated[
-        Annotated[Annotated[tuple[Threat, ...], Field(min_length=1)] | None, BeforeValidator(_names)],
+        Names,
         Doc("Default: each that the inputs allow.", '["membership"]', "class|membership", repeatable=True),
     ] = None
     attack: Annotated[Names, Doc("Default: the suite in `vestige list`.", '["kedmi", "gmi"]', repeatable=True)] = None
@@ -143,7 +160,9 @@ class AuditArguments(Options):
         Any, Doc("Images that an outsider has, for the class threat. No labels.", '"strangers.zip"', "DATA")
     ] = None
     out: Annotated[Place | None, Doc("The run folder. The same command resumes it.", '"run"', "DIR")] = None
-    dry_run: Annotated[bool, Doc("Check the inputs, and show the plan with its time, memory and disk.", "True")] = False
+    dry_run: Annotated[
+        StrictBool, Doc("Check the inputs, and show the plan with its time, memory and disk.", "True")
+    ] = False
     reuse: Annotated[
         Place | None,
         Doc("A private folder where audits of the same data share their judge and features.", '"kept"', "DIR"),
@@ -152,9 +171,9 @@ class AuditArguments(Options):
     resize: Resize = None
     embeddings: Annotated[bool, Doc("The model gives embeddings. Each class is enrolled as its mean.", "True")] = False
     weights: Annotated[Several, Doc("A checkpoint; one per model.", '"best.pt"', "FILE", repeatable=True)] = ()
-    judge: Annotated[Any, Doc("Default: vestige trains its own.", '"judge.onnx"', "MODEL")] = None
+    judge: Annotated[Source, Doc("Default: vestige trains its own.", '"judge.onnx"', "MODEL")] = None
     recogniser: Annotated[
-        Any,
+        Source,
         Doc(
             "An embedding model that an outsider could get, or none. Default: DINOv2, downloaded once.",
             '"faces.onnx"',
@@ -169,9 +188,6 @@ class AuditArguments(Options):
     gate: Annotated[
         GateSettings | None, Doc("The gate's limits, which also turn it on.", '{"exposure": 100}', flag=NO_FLAG)
     ] = None
-
-    def tests(self, threat: Threat) -> bool:
-        return self.threat is None or threat in self.threat
 
 
 @settings
@@ -190,7 +206,7 @@ class HardenArguments(AuditArguments):
 @settings
 class TrainOptions(OnModel):
     arch: Annotated[Any, Doc("A name from `vestige list`, or a MODEL as for `audit`.", '"net.py:build"')] = "cnn"
-    weights: Annotated[Any, Doc("A checkpoint of that MODEL to start from.", '"best.pt"', "FILE")] = None
+    weights: Annotated[Source, Doc("A checkpoint of that MODEL to start from.", '"best.pt"', "FILE")] = None
     defence: Annotated[str | None, Doc("See `vestige list`.", '"bido"')] = None
     pretrained: Annotated[
         Annotated[str | None, BeforeValidator(lambda value: value and str(value))],
@@ -237,7 +253,7 @@ class CompareArguments:
     private: Annotated[
         Any, Doc("To judge runs of other data or judges alike. Default: the last run's.", '"private"', "DATA")
     ] = None
-    public: Annotated[Any, Doc("Likewise.", '"public"', "DATA")] = None
+    public: Annotated[Any, Doc("The public images for that. Default: the last run's.", '"public"', "DATA")] = None
 
 
 @settings
@@ -247,6 +263,6 @@ class BenchArguments(Running):
     out: Annotated[Place, Doc("For the tables, models and runs. The same command resumes it.", '"tables"', "DIR")]
     table: Annotated[Names, Doc("Default: every table.", '["kedmi"]', "NAME", repeatable=True)] = None
     seeds: Annotated[Seeds | None, Doc("In place of the recipe's.", "[0, 1, 2]", "0,1,2")] = None
-    dry_run: Annotated[bool, Doc("Show the plan and its time, and train nothing.", "True")] = False
+    dry_run: Annotated[StrictBool, Doc("Show the plan and its time, and train nothing.", "True")] = False
     ray: Ray = None
     plugins: Plugins = ()

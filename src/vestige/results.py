@@ -1,6 +1,7 @@
 """What `results.json` holds. docs/results.schema.json is made from these types."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
@@ -13,10 +14,18 @@ from vestige.settings import Access, Effort
 T = TypeVar("T")
 
 FORMAT = 1
+LEFT_OUT = "--threat left it out."
+"""The reason in `not_tested` for a threat that the user did not ask for."""
 Verdict = Literal["leaks", "lookalikes_only", "not_detected", "inconclusive"]
 Cause = Literal["signs", "data", "model", "attack", "control"]
 Omitted = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 """A key that is left out where it does not apply."""
+VERDICTS: tuple[Verdict, ...] = "leaks", "inconclusive", "lookalikes_only", "not_detected"
+"""Worst first."""
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=VERDICTS.index)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
@@ -127,6 +136,7 @@ class JudgeFacts:
     largest_side: Omitted[int] = None
     key: str
     has_second: bool = False
+    """Only releases up to 0.2.0 had a second judge."""
     is_recogniser: bool = False
     is_brief: bool = False
     """Whether the judge of `quick` effort took the full one's place, since the model plainly leaks."""
@@ -315,7 +325,7 @@ class Run:
     public: DataFacts | None
     output_defence: dict[str, Any] | None
     prior: str | None
-    face_model: str | None
+    face_model: str | None = None
     access: Access
     max_queries: int | None
     effort: Effort
@@ -325,8 +335,8 @@ class Run:
     device: str
     precision: str
     plain: bool
-    public_images_used: int
-    search_precision: list[str]
+    public_images_used: int = 0
+    search_precision: list[str] = field(default_factory=list)
     other_queries: int
 
 
@@ -346,6 +356,13 @@ class Worker:
 
 
 @record
+class ThreatResult:
+    verdict: Verdict
+    """The worst of all that the threat judged."""
+    finding: str
+
+
+@record
 class Results:
     format: int = FORMAT
     finding: str
@@ -356,6 +373,8 @@ class Results:
     cautions: dict[str, str]
     not_tested: dict[str, str] = field(default_factory=dict)
     """Why each threat was left out. Without `class`, the keys from `attacks` to `classes` are empty or null."""
+    threats: dict[str, ThreatResult] = field(default_factory=dict)
+    """The answer to each threat that was tested."""
     membership: Membership | None = None
     attacks: dict[str, AttackResult] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)

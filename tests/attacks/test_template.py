@@ -11,7 +11,7 @@ from vestige.core.rng import Seed
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS, load_extractor
 from vestige.inversion.exposure import Crowd
-from vestige.judging.relatedness import kinship
+from vestige.judging.relatedness import relatedness
 
 FEW = {"linear.steps": 2, "linear.components": 8}
 
@@ -176,6 +176,6 @@ def test_a_related_judge_is_noticed(patterns):
         return nn.Sequential(*(nn.Linear(a, b) for a, b in zip((64, *widths), widths, strict=False)))
 
     base, other = build(32, 16, 3), build(32, 8, 8, 5)
-    assert kinship(base, other) is None and kinship(base, build(32, 16, 7)) == "architecture"
+    assert relatedness(base, other) is None and relatedness(base, build(32, 16, 7)) == "architecture"
     other[0].weight.data = 1.1 * base[0].weight.data
-    assert kinship(base, other) == "pretraining"
+    assert relatedness(base, other) == "pretraining"

@@ -60,7 +60,7 @@ def leaky(tmp_path, monkeypatch):
     monkeypatch.setattr("vestige.inversion.control_model.HEAD_STEPS", 30)
     monkeypatch.setattr("vestige.inversion.control_model.SMALL_STEPS", 30)
     monkeypatch.setitem(Linear.presets, "quick", {"steps": 12})
-    monkeypatch.setitem(JudgeSettings.presets, "quick", {"steps": 20, "width": 4, "second": False})
+    monkeypatch.setitem(JudgeSettings.presets, "quick", {"steps": 20, "width": 4})
     monkeypatch.setitem(TransferSettings.presets, "quick", {"steps": 5, "queries": 200, "candidates": 1, "arch": "cnn"})
 
 

@@ -60,7 +60,9 @@ def test_the_control_changes_nothing_of_the_targets_attacks(audit, tmp_path, mon
         return results, [file.read_bytes() for file in sorted(Path(tmp_path, out).rglob("*.png"))]
 
     controlled, first = pictures("with")
-    monkeypatch.setattr("vestige.commands.audit.with_positive_control", lambda trial, attacks, classes: classes)
+    monkeypatch.setattr(
+        "vestige.inversion.threat.with_positive_control", lambda trial, scorer, attacks, classes: classes
+    )
     assert any(each.positive_control for each in controlled.classes) and pictures("without")[1] == first
 
 

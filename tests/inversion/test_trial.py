@@ -9,7 +9,7 @@ from torch import nn
 
 import vestige
 from vestige.attacks.suites import SUITES
-from vestige.judging import judges as panel
+from vestige.inversion import plan
 from vestige.judging import recogniser_choice as recognising
 from vestige.judging.judge import JudgeSettings
 
@@ -48,7 +48,7 @@ def test_a_dear_attack_runs_only_for_the_undecided_and_no_bar_moves(audit):
 def test_a_dry_run_checks_the_inputs_and_leaves_the_folder_alone(patterns, command):
     before = patterns.audit().report.read_bytes()
     done = command(f"{patterns.auditing} --dry-run --out run")
-    assert done.code == 0 and all(words in done.out for words in ("Attack: linear", "Training the judges", "GiB"))
+    assert done.code == 0 and all(words in done.out for words in ("Attack: linear", "Training the judge", "GiB"))
     assert Path("run/report.html").read_bytes() == before
     assert "--mean has 2 values" in command(f"{patterns.auditing} --dry-run --mean 0,0").err
     little, much = (patterns.audit(dry_run=True, settings={"judge.steps": steps}) for steps in (2, 10**9))
@@ -69,8 +69,8 @@ def test_a_forecast_trains_no_prior_that_a_setting_gives(patterns, command):
 def test_the_full_judge_trains_only_where_a_brief_one_leaves_doubt(tmp_path, monkeypatch):
     monkeypatch.setitem(SUITES["white-box"], "standard", {"linear": {"steps": 30}, "template": {}})
     monkeypatch.setattr(recognising, "LEAST_SMOOTH_ACCURACY", 2)  # So that the recogniser does not judge.
-    monkeypatch.setattr(panel, "BRIEF", JudgeSettings(steps=40, width=4))
-    monkeypatch.setattr(JudgeSettings, "presets", {"standard": {"steps": 50, "width": 4, "second": False}})
+    monkeypatch.setattr(plan, "BRIEF", JudgeSettings(steps=40, width=4))
+    monkeypatch.setattr(JudgeSettings, "presets", {"standard": {"steps": 50, "width": 4}})
     usual = {"private": (PRIVATE, LABELS), "public": STRANGERS, "recogniser": nn.Flatten(), "settings": RECOGNISER}
     usual |= {"skip_accuracy_check": True}
     leaky, blank = (vestige.audit(model_of(x), out=tmp_path / str(n), **usual) for n, x in enumerate((FACES, OTHERS)))

@@ -52,7 +52,7 @@ out = "new"
 
 [set]
 template.views = 2
-judge = { steps = 30, width = 4, second = false }
+judge = { steps = 30, width = 4 }
 linear = { steps = 12, images = 2 }
 membership = { pairs = 1, epochs = 2, images = 200, views = 2, a = 0.3 }
 recogniser = { mean = 0.5, std = 0.5, crop = 1 }
@@ -65,7 +65,7 @@ membership_tpr = 0.05
 baseline = "run"
 waivers = { 3 = "A public figure, who has agreed." }
 """
-RETIRED_KEYS = {"membership.copies_named"}
+RETIRED_KEYS = {"membership.copies_named", "judge.second"}
 """Each has its upgrade step in the changelog."""
 
 pytestmark = pytest.mark.usefixtures("saved_by_second")
@@ -94,7 +94,7 @@ def test_every_key_of_set(command):
 
     then = keys(Path("settings.txt").read_text())
     assert len(then) > 400
-    assert then <= keys(command("list", "--settings").out)
+    assert then - keys(command("list", "--settings").out) <= RETIRED_KEYS
 
 
 def test_every_saved_run_is_read_whole():

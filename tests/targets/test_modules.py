@@ -18,7 +18,7 @@ from vestige import InputError
 from vestige.core.compute import Compute
 from vestige.core.ledger import Ledger
 from vestige.core.store import Store
-from vestige.inputs.access import expose
+from vestige.inputs.access import deploy
 from vestige.inputs.checks import run_checks
 from vestige.inputs.loading import load_inputs
 from vestige.options import AuditArguments
@@ -56,7 +56,7 @@ def checked(tmp_path):
         given = configure(AuditArguments, {"model": model, "private": private, "public": PUBLIC, **options}, "--")
         store, compute = Store(tmp_path, Ledger()), Compute.choose("cpu")
         run_checks(inputs := load_inputs(given, store, compute), given, compute)
-        target = expose(inputs.targets, inputs, given, store, compute)
+        target = deploy(inputs.targets, inputs, given, store, compute)
         return target.models[0].predictions.accuracy(), target.access
 
     return run

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -23,6 +23,14 @@ from vestige.targets.target import Target
 STANDARDISING_IMAGES = 500
 ANSWERS_PER_FILE = 2000
 
+Need = Literal["recogniser", "guide"]
+"""A pretrained network that an attack needs: the audit's recogniser, or the one that guides a picture."""
+
+
+def need_of(attack: object) -> Need | None:
+    """Returns what an attack, or its class, declares as `needs`."""
+    return getattr(attack, "needs", None)
+
 
 @dataclass(frozen=True)
 class Adversary:
@@ -35,7 +43,7 @@ class Adversary:
     """Its keys already cover the target, the access, the public images, the seed and the precision."""
     seed: Seed
     recogniser: Extractor | None = None
-    """Only for `template` and `composite`. One that guides a picture never judges it."""
+    """The network that the attack `needs`, if any. One that guides a picture never judges it."""
 
     def of_public(self, name: str, *inputs: object) -> Artefact:
         """For work that depends on the public images and not on the target, and so serves other models too."""

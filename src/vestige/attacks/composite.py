@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from vestige.attacks.base import Adversary
+from vestige.attacks.base import Adversary, Need
 from vestige.attacks.cost import SEARCHING, Scale, Work
 from vestige.attacks.regression import SHRINKAGE, Regression, Whitening
 from vestige.data.images import ImageSet
@@ -62,6 +63,7 @@ class PreparedComposite:
 class Composite(Regression):
     """A picture that DINOv2 matches with the class's template and its look-alikes; needs only answers."""
 
+    needs: ClassVar[Need] = "guide"
     images: PositiveInt = 1
     steps: PositiveInt = 50
     lookalikes: PositiveInt = 40

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from vestige.attacks.base import Adversary
+from vestige.attacks.base import Adversary, Need
 from vestige.attacks.regression import Regression, Whitening
 from vestige.settings import settings
 
@@ -24,6 +24,7 @@ class Templates:
 class Template(Regression):
     """A direction per class in a recogniser's space, to search a crowd with; no picture."""
 
+    needs: ClassVar[Need] = "recogniser"
     images: ClassVar[int] = 0
 
     def prepare(self, adversary: Adversary) -> Templates:

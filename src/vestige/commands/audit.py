@@ -1,196 +1,167 @@
-"""`vestige.audit`: load, check, plan, attack, judge, report."""
+"""`vestige.audit`: load, plan, run, decide, report."""
 
-import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, Unpack, overload
 
-from vestige.attacks.cost import Scale
-from vestige.cluster.engine import engine_for
+from vestige.catalogue import THREATS, check_options, threats_of
+from vestige.commands.forecasting import forecast_of, showing_time_left
+from vestige.commands.recording import results_of
 from vestige.core.compute import Compute, backing_off, repeatable
-from vestige.core.config import with_config
+from vestige.core.config import audit_options
 from vestige.core.ledger import Ledger
-from vestige.core.progress import console, counting_down
 from vestige.core.rng import Seed
-from vestige.core.signals import unwinding_on_signals
+from vestige.core.signals import cleaning_up_on_signals
 from vestige.core.signatures import takes
 from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
-from vestige.forecast.audit import Forecast, forecast
+from vestige.forecast.estimate import Forecast
 from vestige.gate import Gatekeeper
-from vestige.inputs.access import Exposed, expose
+from vestige.inputs.access import deploy
 from vestige.inputs.checks import run_checks
-from vestige.inputs.loading import Inputs, load_inputs
-from vestige.inversion.outcomes import Findings
-from vestige.inversion.plan import Plan, check_settings, plan
-from vestige.inversion.positive_control import with_positive_control
-from vestige.inversion.secrecy import NO_SECRET, classes_are_public
-from vestige.inversion.trial import Trial
-from vestige.judging.judges import Panel
-from vestige.judging.recogniser_choice import recognising
-from vestige.judging.splits import Splits
-from vestige.membership.table import as_csv
-from vestige.membership.threat import Untestable, examine_membership
-from vestige.options import AuditArguments, Threat
+from vestige.inputs.loading import load_inputs
+from vestige.keywords import AuditKeywords, Model
+from vestige.options import AuditArguments
 from vestige.report.markdown import as_markdown
 from vestige.report.next_step import harden_command, has_leak
 from vestige.report.page import render_report
-from vestige.report.summary import results_of, with_classes
+from vestige.results import LEFT_OUT, Results
 from vestige.runs.folder import claim_folder, claim_reuse, require_free
-from vestige.runs.publishing import mark_stale, publish
+from vestige.runs.publishing import publish
 from vestige.runs.result import AuditResult, GateFailed
+from vestige.runs.stale import mark_stale, marking_stale_on_error
 from vestige.runs.temporary import TemporaryFolder
-from vestige.settings import configure
-
-NOT_ASKED = "--threat left it out."
-PIXELS_WORTH_A_FORECAST = 5_000_000
+from vestige.threat import Audit, Findings, Untestable
 
 
-@dataclass(frozen=True)
-class Ready:
-    """An audit that is loaded, checked and planned."""
-
-    inputs: Inputs
-    target: Exposed
-    keeper: Gatekeeper
-    classes: tuple[Panel, Plan] | None
-    are_public: bool
-    seconds: float
-
-    def forecast(self, given: AuditArguments, compute: Compute) -> Forecast:
-        return forecast(self.target, self.inputs, self.classes, given, compute, self.seconds)
-
-
+@overload
+def audit(model: Model = ..., *, dry_run: Literal[True], **keywords: Unpack[AuditKeywords]) -> Forecast: ...
+@overload
+def audit(model: Model = ..., *, dry_run: Literal[False] = ..., **keywords: Unpack[AuditKeywords]) -> AuditResult: ...
 @takes(AuditArguments)
-def audit(given: dict[str, Any]) -> Any:
-    """Shows what `model` gives away about `private` to someone who has the model and `public`.
+def audit(*_: Any, **keywords: Any) -> AuditResult | Forecast:
+    """Shows what a model gives away about its training data, and writes a report.
 
-    A model may also be a module or a callable, and data `(images, labels)`, an array (public only) or a torch dataset.
-    It gives an `AuditResult`, or a `Forecast` for a dry run.
-    Raises `InputError` for bad input, before any training, and `GateFailed` as `fail_on` asks.
+    The model may also be a torch module or any callable. Data may also be `(images, labels)`, a torch dataset or,
+    for the public images, an array.
+
+    Returns:
+        An `AuditResult`, with the finding, the verdicts and the report. A dry run returns a `Forecast`.
+
+    Raises:
+        InputError: For bad input, before the long work.
+        GateFailed: If `fail_on` or `gate` is given, and the model does not pass the gate.
+
+    Example:
+        >>> result = vestige.audit("net.py:build", weights="best.pt", private="private", public="public", out="run")
+        >>> print(result.finding, result.report)
     """
-    given = with_config(given)
-    if given.get("dry_run"):
-        return _rehearse(configure(AuditArguments, given, "--"))
-    temporary = TemporaryFolder() if given.get("out") is None else None
-    with unwinding_on_signals():
-        try:
-            with claim_run(temporary.path / "run" if temporary else Path(given["out"]).expanduser()) as work:
-                arguments = configure(AuditArguments, given, "--")
-                with plugged_in(arguments.plugins):
-                    result = replace(audit_into(work, arguments), _keeps=temporary)
-        except BaseException:
-            if temporary is not None:
-                temporary.remove()
-            raise
-    if (gate := result.record.gate) and gate.enforced and not gate.passed:
+    with marking_stale_on_error(keywords):
+        options = audit_options(AuditArguments, keywords)
+    with cleaning_up_on_signals(), ExitStack() as on_failure:
+        if options.dry_run:
+            return _dry_run(options)
+        temporary = None
+        folder = options.out
+        if folder is None:
+            temporary = TemporaryFolder()
+            on_failure.callback(temporary.remove)
+            folder = temporary.path / "run"
+        with claim_run(folder) as work, plugged_in(options.plugins):
+            result = replace(audit_into(work, options), _keeps=temporary)
+        on_failure.pop_all()
+    gate = result.record.gate
+    if gate is not None and gate.enforced and not gate.passed:
         raise GateFailed(result)
     return result
 
 
-def _rehearse(given: AuditArguments) -> Forecast:
-    """It writes nothing in `out`."""
-    with unwinding_on_signals(), TemporaryFolder() as work, plugged_in(given.plugins):
-        if given.out is not None:
-            require_free(given.out, "run")
-        check_settings(given)
-        compute = Compute.choose(given.device, given.precision, given.plain)
-        with repeatable(given.threads), Seed(0).as_global(compute.device):
-            return _get_ready(given, Store(work, Ledger()), compute).forecast(given, compute)
-
-
 @contextmanager
 def claim_run(folder: Path) -> Iterator[Path]:
+    """Takes the run folder for this process, and yields its working folder."""
     with claim_folder(folder, "run") as work:
         mark_stale(folder)
         yield work
 
 
 def audit_into(
-    work: Path, given: AuditArguments, parent_work: Path | None = None, in_full: bool = False
+    work: Path, options: AuditArguments, parent: Path | None = None, skips_nothing: bool = False
 ) -> AuditResult:
-    """`work` is from `claim_run`. Audits with one `parent_work` share their work. `in_full` skips no attack."""
-    check_settings(given)
-    compute = Compute.choose(given.device, given.precision, given.plain)
-    if given.ray is not None and compute.device.index:
-        raise InputError(f"--device {given.device}: Ray chooses each task's GPU. Use --device cuda.")
-    shared = parent_work if given.reuse is None else claim_reuse(given.reuse)
-    with repeatable(given.threads), Seed(0).as_global(compute.device):
-        return backing_off(
-            compute,
-            lambda each: _examine(given, Store(work, Ledger(), shared=shared, parent=parent_work), each, in_full),
-        )
+    """Runs an audit in a folder from `claim_run`. Audits with the same `parent` working folder share their work."""
+    check_options(options)
+    compute = Compute.choose(options.device, options.precision, options.plain)
+    if options.ray is not None and compute.device.index:
+        raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
+    shared = parent if options.reuse is None else claim_reuse(options.reuse)
+
+    def attempt(compute: Compute) -> AuditResult:
+        start = time.perf_counter()
+        audit = replace(_load(options, Store(work, Ledger(), "", shared, parent), compute), skips_nothing=skips_nothing)
+        keeper = Gatekeeper.of(options, audit.inputs.classes.names, audit.inputs.targets[0].classifier.outputs)
+        plans, not_tested = _plan(audit)
+        with showing_time_left(audit, plans, time.perf_counter() - start):
+            findings = _run(plans)
+        results = results_of(audit, findings, not_tested)
+        results = replace(results, gate=keeper.decide(results))
+        return _report(work.parent, results, findings, options)
+
+    with repeatable(options.threads), Seed(0).as_global(compute.device):
+        return backing_off(compute, attempt)
 
 
-def _get_ready(given: AuditArguments, store: Store, compute: Compute) -> Ready:
-    start, inputs = time.perf_counter(), load_inputs(given, store, compute)
-    run_checks(inputs, given, compute)
-    keeper = Gatekeeper.of(given, inputs.classes.names, inputs.targets[0].classifier.outputs)
-    target = expose(inputs.targets, inputs, given, store, compute)
-    classes, are_public = _prepare(target, inputs, given, store, compute) if given.tests("class") else (None, False)
-    return Ready(inputs, target, keeper, classes, are_public, time.perf_counter() - start)
+def _load(options: AuditArguments, store: Store, compute: Compute) -> Audit:
+    with_public = any(threat.needs_public_images for threat in threats_of(options).values())
+    inputs = load_inputs(options, store, compute, with_public)
+    run_checks(inputs, options, compute)
+    return Audit(options, inputs, deploy(inputs.targets, inputs, options, store, compute), store, compute)
 
 
-def _examine(given: AuditArguments, store: Store, compute: Compute, in_full: bool) -> AuditResult:
-    ready = _get_ready(given, store, compute)
-    private, public = ready.inputs.private, ready.inputs.public
-    if (len(private) + len(public)) * math.prod(private.size) < PIXELS_WORTH_A_FORECAST:
-        return _carry_out(ready, given, store, compute, in_full)
-    console.print((expected := ready.forecast(given, compute)).summary)
-    end = time.perf_counter() + expected.seconds - ready.seconds
-    with counting_down(lambda: end - time.perf_counter() - sum(store.ledger.spared.values())):
-        return _carry_out(ready, given, store, compute, in_full)
+def _plan(audit: Audit) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the plan of each threat that can be tested, and the reason for each of the others."""
+    asked = threats_of(audit.options)
+    plans = {}
+    not_tested = {name: LEFT_OUT for name in THREATS if name not in asked}
+    for name, threat in asked.items():
+        try:
+            plans[name] = threat.plan(audit)
+        except Untestable as error:
+            not_tested[name] = str(error)
+    if not plans:
+        raise InputError(*(f"{threat.title} cannot be tested. {not_tested[name]}" for name, threat in asked.items()))
+    return plans, not_tested
 
 
-def _carry_out(ready: Ready, given: AuditArguments, store: Store, compute: Compute, in_full: bool) -> AuditResult:
-    inputs, target, (panel, planned) = ready.inputs, ready.target, ready.classes or (None, None)
-    not_tested, members = {name: NOT_ASKED for name in get_args(Threat) if not given.tests(name)}, None
-    try:
-        members = examine_membership(target, inputs, given, store, compute) if given.tests("membership") else None
-    except Untestable as error:
-        if panel is None:
-            raise InputError(f"Membership cannot be tested. {error}") from None
-        not_tested["membership"] = str(error)
-    findings, trial = Findings({}), None
-    if panel and planned:
-        with engine_for(given.ray, given.threads) as engine:
-            trial = Trial(target, panel, given, engine)
-            briefly = planned.starts_briefly and panel.trains_its_judge and not in_full
-            findings = trial.run(planned.attacks, inputs.audited, () if in_full else planned.later, briefly)
-            trial = replace(trial, panel=findings.panel or panel)
-            findings.classes = with_positive_control(trial, planned.attacks, findings.classes)
-    membership = members.result if members else None
-    gate = ready.keeper.decide(findings.classes, findings.pooled, membership)
-    results = results_of(target, inputs, given, compute, store.ledger.queries, membership, not_tested, gate)
-    results = with_classes(results, trial, findings, ready.are_public) if trial else results
-    results = replace(results, next_command=harden_command(given)) if has_leak(results) else results
-    pictures = {name: each.reconstructions for name, each in findings.outcomes.items() if not each.templates}
-    page = render_report(results, findings, members, given.private_images)
-    table = as_csv(members, inputs, findings.nearness) if members else None
-    publish(store.folder.parent, results, pictures, page, as_markdown(results), table)
-    return AuditResult(store.folder.parent, results)
+def _run(plans: Mapping[str, Any]) -> dict[str, Findings]:
+    findings: dict[str, Findings] = {}
+    for name, plan in plans.items():
+        findings[name] = THREATS[name].run(plan, findings)
+    return findings
 
 
-def _prepare(
-    target: Exposed, inputs: Inputs, given: AuditArguments, store: Store, compute: Compute
-) -> tuple[tuple[Panel, Plan], bool]:
-    """For the class threat, with no long work. Also says whether the classes are no secret."""
-    splits = Splits.of(inputs.private, inputs.public, given.effort, seed := Seed(given.seed))
-    scale = Scale(
-        size=inputs.public.size,
-        channels=inputs.public.channels,
-        outputs=target.models[0].classifier.outputs,
-        classes=len(inputs.audited),
-        public_images=len(splits.for_attacks),
-    )
-    if are_public := classes_are_public(inputs.targets[0], splits, store, compute):
-        console.print(NO_SECRET)
-    found = recognising(given, inputs, splits, store, compute)
-    faulty, at_hand = target.gradient_fault is not None, (found.recogniser is not None, found.guide is not None)
-    (planned := plan(given, scale, target.access, len(target.models), faulty, *at_hand)).check()
-    store = store.within(given.seed, compute.describe())
-    return (Panel(inputs, splits, found, planned.judge, store, seed, compute), planned), are_public
+def _report(folder: Path, results: Results, findings: Mapping[str, Findings], options: AuditArguments) -> AuditResult:
+    if has_leak(results):
+        results = replace(results, next_command=harden_command(options, results.run.access))
+    pictures = {name: images for each in findings.values() for name, images in each.pictures.items()}
+    table = next((each.table for each in findings.values() if each.table), None)
+    page = render_report(results, findings, options.private_images)
+    publish(folder, results, pictures, page, as_markdown(results), table)
+    return AuditResult(folder, results)
+
+
+def _dry_run(options: AuditArguments) -> Forecast:
+    """Loads and plans, and writes nothing in the run folder."""
+    with TemporaryFolder() as work, plugged_in(options.plugins):
+        if options.out is not None:
+            require_free(options.out, "run")
+        check_options(options)
+        compute = Compute.choose(options.device, options.precision, options.plain)
+        with repeatable(options.threads), Seed(0).as_global(compute.device):
+            start = time.perf_counter()
+            audit = _load(options, Store(work, Ledger()), compute)
+            Gatekeeper.of(options, audit.inputs.classes.names, audit.inputs.targets[0].classifier.outputs)
+            plans, _ = _plan(audit)
+            return forecast_of(audit, plans, time.perf_counter() - start)

@@ -2,27 +2,40 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from vestige.core import files
-from vestige.core.signals import unwinding_on_signals
+from vestige.core.signals import cleaning_up_on_signals
 from vestige.core.signatures import takes
 from vestige.errors import InputError, Problems
 from vestige.judging.judge import JudgeSettings
 from vestige.judging.rejudging import judged_alike
+from vestige.keywords import CompareKeywords, StrPath
 from vestige.options import CompareArguments
 from vestige.report.comparison import JSON_START, Comparison, comparison_of, is_comparison, render_comparison
 from vestige.results import Results, as_json, read_results
 from vestige.runs.folder import unused_name
+from vestige.runs.result import AuditResult
 from vestige.settings import configure
 
 MOST_RUNS = 40
 
 
 @takes(CompareArguments)
-def compare(given: dict[str, Any]) -> Comparison:
-    """Shows what changed from the first audit to each of the others. Each is a run folder or an `AuditResult`."""
-    arguments = configure(CompareArguments, given, "--")
+def compare(runs: Sequence[StrPath | AuditResult], **keywords: Unpack[CompareKeywords]) -> Comparison:
+    """Shows what changed from the first audit to each of the others.
+
+    Returns:
+        A `Comparison`, with its page and a row for each audit.
+
+    Raises:
+        InputError: If a run cannot be read, or the runs have nothing in common.
+
+    Example:
+        >>> comparison = vestige.compare(["before", "after"], out="change.html")
+        >>> print(comparison.rows[1].change.verdict)
+    """
+    arguments = configure(CompareArguments, {"runs": runs, **keywords}, "--")
     runs, out = arguments.runs, arguments.out
     if not 2 <= len(runs) <= MOST_RUNS:
         raise InputError(f"Give from 2 to {MOST_RUNS} run folders to compare.")
@@ -41,7 +54,7 @@ def compare(given: dict[str, Any]) -> Comparison:
         raise InputError("The runs have no class in common, so their figures cannot be compared.")
     if unlike := _unlike(results):
         private, public = (_data(key, arguments, results[-1], unlike) for key in ("private", "public"))
-        with unwinding_on_signals():
+        with cleaning_up_on_signals():
             results = judged_alike(runs, results, private, public)
     record = unused_name(out.with_suffix(".json"), lambda x: x.is_file() and x.read_bytes().startswith(JSON_START))
     comparison = comparison_of(_titles(runs), runs, results, out, record, unlike)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from vestige.attacks.suites import ATTACKS, BESIDE_COMPOSITE, LARGEST_UNGUIDED, SUITES, Suite
+from vestige.catalogue import setting_owners
 from vestige.commands.prior import prior_settings
 from vestige.data.layouts import LAYOUTS
 from vestige.defences.catalogue import DEFENCES
-from vestige.inversion.plan import OTHER_OWNERS
 from vestige.membership.catalogue import MEMBERSHIP_ATTACKS
 from vestige.metrics.catalogue import METRICS
 from vestige.nets.architectures import ARCHITECTURES
@@ -42,7 +42,7 @@ def choices() -> Iterator[str]:
 def settings() -> Iterator[str]:
     efforts = SUITES["white-box"]
     yield f"{'':<32}" + "".join(f"{effort:<16}" for effort in efforts)
-    owners: dict[str, Any] = ATTACKS | OTHER_OWNERS
+    owners: dict[str, Any] = setting_owners()
     for name, kind in owners.items():
         columns = [_flat(name, dataclasses.asdict(configure_owner(kind, name, effort, {}))) for effort in efforts]
         yield from (f"{key:<31} " + "".join(f"{column[key]:<16}" for column in columns) for key in columns[0])

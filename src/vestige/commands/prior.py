@@ -6,7 +6,7 @@ import io
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from PIL import Image
@@ -26,6 +26,7 @@ from vestige.data.opening import open_source
 from vestige.data.survey import sample_shapes, survey
 from vestige.errors import InputError
 from vestige.inputs.loading import require_public_images
+from vestige.keywords import Data, PriorKeywords
 from vestige.ops.views import covering_side, shrunk
 from vestige.options import PriorArguments, PriorOptions
 from vestige.priors.base import GeneratorKind
@@ -50,9 +51,20 @@ class PriorResult:
 
 
 @takes(PriorArguments)
-def train_prior(given: dict[str, Any]) -> PriorResult:
-    """Trains a generator of public images, and saves it as a file that `audit` takes as its `prior`."""
-    arguments = configure(PriorArguments, given, "--")
+def train_prior(data: Data, **keywords: Unpack[PriorKeywords]) -> PriorResult:
+    """Trains a generator of public images, and saves it as a file that `audit` takes as its `prior`.
+
+    Returns:
+        A `PriorResult`, with the file and a picture of its samples.
+
+    Raises:
+        InputError: For bad input, or if `out` is a prior that was made from something else.
+
+    Example:
+        >>> prior = vestige.train_prior("public", out="faces.prior")
+        >>> vestige.audit("model", private="private", public="public", prior=prior.file)
+    """
+    arguments = configure(PriorArguments, {"data": data, **keywords}, "--")
     return PriorResult(arguments.out, make_prior(arguments.data, arguments.out, arguments))
 
 

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from vestige.defences.base import BATCH, Defence, Job
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, some_of
 from vestige.extensions import plugged_in
+from vestige.keywords import Data, TrainKeywords
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.freezing import frozen_copy
 from vestige.options import TrainArguments, TrainOptions
@@ -62,9 +63,20 @@ class TrainResult:
 
 
 @takes(TrainArguments)
-def train(given: dict[str, Any]) -> TrainResult:
-    """Trains a classifier, and saves it as a model folder that `audit` takes."""
-    arguments = configure(TrainArguments, given, "--")
+def train(data: Data, **keywords: Unpack[TrainKeywords]) -> TrainResult:
+    """Trains a classifier, and saves it as a model folder that `audit` takes.
+
+    Returns:
+        A `TrainResult`, with the folder, the accuracies and the network.
+
+    Raises:
+        InputError: For bad input, or if `out` holds a model that was made from something else.
+
+    Example:
+        >>> model = vestige.train("private", arch="cnn", out="model")
+        >>> print(model.test_accuracy)
+    """
+    arguments = configure(TrainArguments, {"data": data, **keywords}, "--")
     with plugged_in(arguments.plugins):
         saved = train_model(arguments.data, arguments.out, arguments)
         with Seed(0).as_global():

@@ -20,7 +20,7 @@ from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.inversion.outcomes import Outcome
+from vestige.inversion.outcomes import PictureOutcome
 from vestige.inversion.search import run_attack
 from vestige.inversion.single_inputs import run_interception
 from vestige.settings import Access
@@ -52,7 +52,7 @@ class Rehearsal:
         access: Access | None = None,
         public: ImageSet | None = None,
         budget: int | None = None,
-    ) -> Outcome:
+    ) -> PictureOutcome:
         """In a store of its own."""
         store, attack = Store(Path(tempfile.mkdtemp(dir=self.folder)), Ledger()), self.attack
         public = public or digits(store.folder, range(5, 10))

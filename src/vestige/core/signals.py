@@ -13,7 +13,7 @@ class _Terminated(BaseException):
 
 
 @contextmanager
-def unwinding_on_signals() -> Iterator[None]:
+def cleaning_up_on_signals() -> Iterator[None]:
     """A signal that would end the process at once first runs every `finally` within, and then ends it."""
     is_main = threading.current_thread() is threading.main_thread()
     taken = [number for number in SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]

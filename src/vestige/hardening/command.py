@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from vestige.catalogue import check_options
 from vestige.cluster.engine import engine_for
 from vestige.core import files
-from vestige.core.config import with_config
+from vestige.core.config import audit_options
 from vestige.core.progress import console
 from vestige.core.signatures import takes
 from vestige.errors import InputError
@@ -18,15 +19,15 @@ from vestige.hardening import advice
 from vestige.hardening.advice import HardenResult, Tried
 from vestige.hardening.attempts import Attempt, Patient, carry_out, examine, served_as
 from vestige.hardening.candidates import AS_IT_IS, SERVING, Candidate, candidates_for
-from vestige.inversion.plan import check_settings
+from vestige.keywords import HardenKeywords, Model
 from vestige.options import HardenArguments
 from vestige.report.comparison import comparison_of, render_comparison
 from vestige.report.next_step import has_leak
 from vestige.results import as_json, read_results
 from vestige.runs.folder import claim_folder
-from vestige.runs.publishing import mark_stale
 from vestige.runs.result import AuditResult, GateFailed
-from vestige.settings import changes_for, configure
+from vestige.runs.stale import mark_stale, marking_stale_on_error
+from vestige.settings import changes_for
 from vestige.targets.loading import relocated
 from vestige.targets.model_folder import WEIGHTS
 from vestige.version import __version__
@@ -37,18 +38,30 @@ Work = Callable[[Sequence[Attempt]], dict[str, str]]
 
 
 @takes(HardenArguments)
-def harden(given: dict[str, Any]) -> HardenResult:
-    """Tries defences on `model`, and recommends the one that leaks least within the accuracy that you give up.
+def harden(model: Model | None = None, **keywords: Unpack[HardenKeywords]) -> HardenResult:
+    """Tries defences on a model, and recommends the one that leaks least within the accuracy that you give up.
 
-    It takes `audit`'s inputs, and needs test images. `fail_on` gates the model that it ends with.
+    It takes the inputs of `audit`, and needs test images.
+
+    Returns:
+        A `HardenResult`, with what was tried and what is recommended.
+
+    Raises:
+        InputError: For bad input.
+        GateFailed: If `fail_on` or `gate` is given, and the model that it ends with does not pass the gate.
+
+    Example:
+        >>> result = vestige.harden("net.py:build", weights="best.pt", private="private", public="public", out="new")
+        >>> print(result.finding)
     """
-    arguments = configure(HardenArguments, with_config(given), "--")
+    with marking_stale_on_error(keywords, "harden"):
+        arguments = audit_options(HardenArguments, dict(keywords) if model is None else {"model": model, **keywords})
     if len(arguments.model) != 1 or arguments.out is None:
         raise InputError("Give one model to harden, and a folder as --out.")
     if arguments.dry_run:
         raise InputError("harden has no dry run. `vestige audit --dry-run` gives the time of each of its audits.")
     with plugged_in(arguments.plugins):
-        check_settings(arguments)
+        check_options(arguments)
         candidates, out = candidates_for(arguments), arguments.out
         with claim_folder(out, "harden") as parent_work, engine_for(arguments.ray, arguments.threads) as engine:
             mark_stale(out)

@@ -1,9 +1,10 @@
-"""The target as it is exposed: what access it offers, and what a server does to its answers."""
+"""The target as an outsider meets it: the access that it offers, and what a server does to its answers."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from vestige.core.compute import Compute
@@ -19,17 +20,24 @@ from vestige.options import Options
 from vestige.settings import Access, configure_owner
 from vestige.targets.classifier import Classifier
 from vestige.targets.target import ACCESS_LEVELS, allows
+from vestige.targets.tuning import tune
 
 
 @dataclass(frozen=True)
-class Exposed:
+class Deployment:
+    """The audited models, behind an access level and any defence of their outputs."""
+
     models: list[CheckedModel]
     access: Access
     gradient_fault: str | None
     served: OutputDefence
 
+    def tuned_in_fp32(self, probe: Tensor, compute: Compute) -> list[Classifier]:
+        exact = replace(compute, dtype=torch.float32)
+        return [tune(each.classifier, probe, exact) for each in self.models]
 
-def expose(models: list[CheckedModel], inputs: Inputs, options: Options, store: Store, compute: Compute) -> Exposed:
+
+def deploy(models: list[CheckedModel], inputs: Inputs, options: Options, store: Store, compute: Compute) -> Deployment:
     served = configure_owner(OutputDefence, "outputs", options.effort, options.settings)
     wanted = options.access or ("scores" if served else None)
     access = min((_access_to(each.classifier, wanted, inputs.probe) for each in models), key=ACCESS_LEVELS.index)
@@ -45,7 +53,7 @@ def expose(models: list[CheckedModel], inputs: Inputs, options: Options, store: 
     with Seed(0).as_global(compute.device):
         faults = (gradient_fault(each.classifier, images) for each in models for images in samples)
         fault = next(filter(None, faults), None) if access == "white-box" else None
-        return Exposed(list(map(guarded, models)) if served else models, access, fault, served)
+        return Deployment(list(map(guarded, models)) if served else models, access, fault, served)
 
 
 def _access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,15 @@ from vestige.core.compute import Compute
 from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
 from vestige.core.store import Store
-from vestige.data.attributes import Attributes, read_attributes
-from vestige.data.cache import decode_all, names_of
+from vestige.data.cache import decode_all
 from vestige.data.classes import Classes, classes_of
 from vestige.data.images import ImageSet
 from vestige.data.opening import open_source
 from vestige.data.survey import Survey, sample_shapes, survey
 from vestige.errors import InputError, Problems, some_of
-from vestige.extractors.base import Extractor
-from vestige.extractors.inception import inception_weights
-from vestige.extractors.loading import load_extractor
 from vestige.inputs.accuracy import Predictions, predict
-from vestige.judging.extra_figures import MetricSettings
 from vestige.options import AuditArguments
-from vestige.settings import configure_owner, listed
+from vestige.settings import listed
 from vestige.targets.classifier import Classifier, build_classifier, build_helper
 from vestige.targets.gallery import with_gallery
 from vestige.targets.loading import load_model
@@ -42,6 +36,8 @@ EMBEDDING_WIDTH = 16
 
 @dataclass(frozen=True)
 class CheckedModel:
+    """A model, with its answers on a sample of the private images."""
+
     classifier: Classifier
     outputs: tuple[int, ...]
     """Its output for each private class."""
@@ -50,6 +46,8 @@ class CheckedModel:
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
+    """The models and the decoded images of an audit."""
+
     targets: list[CheckedModel]
     judge: CheckedModel | None
     private: ImageSet
@@ -57,38 +55,36 @@ class Inputs:
     every_private: ImageSet
     """Each once, in its source's order, with or without a label."""
     public: ImageSet
-    """Empty, and without a survey, unless the class threat is tested."""
+    """Empty, and without a survey, unless a threat needs them."""
     private_survey: Survey
     public_survey: Survey | None
     classes: Classes
     audited: list[int]
     probe: Tensor
-    metrics: MetricSettings
-    face: Extractor | None
-    for_fid: Extractor | None
-    attributes: Attributes | None
 
 
-def load_inputs(given: AuditArguments, store: Store, compute: Compute) -> Inputs:
-    metrics, problems = configure_owner(MetricSettings, "metrics", given.effort, given.settings), Problems()
-    models, judge_model, flags = [], None, Metadata(given.size, given.channels, given.mean, given.std)
-    flags = replace(flags, is_bgr=given.bgr or None, resize=given.resize, may_lack_head=given.embeddings or None)
-    for model, weights in _paired(given.model, given.weights):
+def load_inputs(options: AuditArguments, store: Store, compute: Compute, with_public: bool = False) -> Inputs:
+    """Loads the models and decodes the images. Raises `InputError` with every fault that it can find at once."""
+    flags = Metadata(options.size, options.channels, options.mean, options.std)
+    flags = replace(flags, is_bgr=options.bgr or None, resize=options.resize, may_lack_head=options.embeddings or None)
+    problems = Problems()
+    models = []
+    for model, weights in _paired(options.model, options.weights):
         with problems.gather():
-            models.append(load_model(model, weights, flags, given.trust))
+            models.append(load_model(model, weights, flags, options.trust))
     with problems.gather():
-        judge_model = None if given.judge is None else load_model(given.judge, trust=given.trust)
+        judge_model = None if options.judge is None else load_model(options.judge, trust=options.trust)
     with problems.gather():
-        private_survey = survey(open_source(given.private, "private", labelled=True))
+        private_survey = survey(open_source(options.private, "private", labelled=True))
         classes = classes_of(private_survey)
-        audited = _audited(classes, given.classes, private_survey.source.name)
-        attributes = _attributes(metrics.attributes.path, private_survey, classes) if metrics.attributes else None
+        audited = _audited(classes, options.classes, private_survey.source.name)
     with problems.gather():
-        public_survey = _public(given.public) if given.tests("class") else None
+        public_survey = _public(options.public) if with_public else None
     problems.raise_if_any()
 
-    if (undone := private_survey.source.normalisation) is not None:
-        usual = Metadata(mean=undone[0], std=undone[1])
+    if private_survey.source.normalisation is not None:
+        mean, std = private_survey.source.normalisation
+        usual = Metadata(mean=mean, std=std)
         models = [replace(each, metadata=usual.overridden_by(each.metadata)) for each in models]
     shapes = cache(lambda: sample_shapes(private_survey))
     geometries = [model.metadata.geometry(shapes) for model in models]
@@ -97,49 +93,42 @@ def load_inputs(given: AuditArguments, store: Store, compute: Compute) -> Inputs
         every_private = decode_all(private_survey, geometry, store, "Reading the private images")
         private = every_private.subset(classes.rows).with_labels(classes.labels).in_canonical_order()
     with problems.gather():
-        read = decode_all(public_survey, geometry, store, "Reading the public images") if public_survey else None
+        decoded = decode_all(public_survey, geometry, store, "Reading the public images") if public_survey else None
     problems.raise_if_any()
-    public = private.subset(np.arange(0)) if read is None else read.in_canonical_order()
 
-    sample, targets, judge = private.sample(PROBE_IMAGES, Seed(0)), list[CheckedModel](), None
+    sample = private.sample(PROBE_IMAGES, Seed(0))
     probe = sample.read(np.arange(len(sample)), compute.device)
-    for model, own in zip(models, geometries, strict=True):
+    targets: list[CheckedModel] = []
+    for model, own_geometry in zip(models, geometries, strict=True):
         with problems.gather():
             # One query shows an image to all the models, so the first one counts for all.
             ledger = Ledger() if targets else store.ledger
-            if given.embeddings:
+            if options.embeddings:
                 classes.require_one_each(private_survey.source.name, "--embeddings")
-                built, order = build_classifier(model, own, probe, EMBEDDING_WIDTH, ledger), range(len(classes.names))
-                targets.append(
-                    _checked(with_gallery(built, private, store, compute), (*order,), private, store, compute)
-                )
+                built = build_classifier(model, own_geometry, probe, EMBEDDING_WIDTH, ledger)
+                gallery = with_gallery(built, private, store, compute)
+                targets.append(_checked(gallery, tuple(range(len(classes.names))), private, store, compute))
             else:
                 task = MultiLabel() if classes.is_multi_label else OneClass()
-                built = build_classifier(model, own, probe, _fewest(model, classes), ledger, task)
+                built = build_classifier(model, own_geometry, probe, _fewest(model, classes), ledger, task)
                 targets.append(_matched(built, classes, private, store, compute))
-    with problems.gather():
-        if judge_model is not None:
-            judge = _matched(
-                build_helper(judge_model, probe, _fewest(judge_model, classes)), classes, private, store, compute
-            )
-    with problems.gather():
-        face = None if metrics.face is None else _face_model(metrics, given.trust, probe)
+    judge = None
+    if judge_model is not None:
+        with problems.gather():
+            built = build_helper(judge_model, probe, _fewest(judge_model, classes))
+            judge = _matched(built, classes, private, store, compute)
     problems.raise_if_any()
     return Inputs(
         targets=targets,
         judge=judge,
         private=private,
         every_private=every_private,
-        public=public,
+        public=private.subset(np.arange(0)) if decoded is None else decoded.in_canonical_order(),
         private_survey=private_survey,
         public_survey=public_survey,
         classes=classes,
         audited=audited,
         probe=probe,
-        metrics=metrics,
-        face=face,
-        for_fid=load_extractor("inception-v3", probe) if inception_weights().is_file() else None,
-        attributes=attributes,
     )
 
 
@@ -152,7 +141,7 @@ def _paired(models: Sequence[Any], files: Sequence[Any]) -> list[tuple[Any, Any]
 
 
 def _fewest(model: Model, classes: Classes) -> int:
-    """Outputs that have room for the classes."""
+    """Returns the fewest outputs that have room for the classes."""
     return classes.indices[-1] + 1 if classes.indices and not model.metadata.labels else len(classes.names)
 
 
@@ -186,20 +175,6 @@ def require_public_images(public: Survey) -> Survey:
             f"{public.source.name} has {len(public)} images. Give {FEWEST_PUBLIC_IMAGES} or more; thousands are better."
         )
     return public
-
-
-def _face_model(metrics: MetricSettings, trust: bool, probe: Tensor) -> Extractor:
-    size = None if metrics.face_size is None else (metrics.face_size,) * 2
-    given, weights = Metadata(size, None, metrics.face_mean, metrics.face_std), metrics.face_weights
-    return load_extractor(metrics.face, probe, metrics.face_features, weights and weights.path, given, trust)
-
-
-def _attributes(file: str, private: Survey, classes: Classes) -> Attributes:
-    classes.require_one_each(private.source.name, "metrics.attributes")
-    indices = classes.indices or ()
-    names = [[name, *map(str, indices[place : place + 1])] for place, name in enumerate(classes.names)]
-    files = names_of(private, np.arange(len(private)))
-    return read_attributes(Path(file), files, [names[label] for label in classes.labels])
 
 
 def _audited(classes: Classes, wanted: Sequence[str] | None, source: str) -> list[int]:

@@ -12,7 +12,7 @@ from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
 from vestige.inputs.accuracy import LEAST_ACCURACY, Predictions, logits_of
 from vestige.inputs.loading import CheckedModel
-from vestige.judging.judges import Panel
+from vestige.judging.judges import Judges
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.views import shrunk
 from vestige.targets.classifier import Classifier, build_helper
@@ -26,27 +26,27 @@ MOST_IMAGES, HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 3000, 400, 256, 0.02
 SMALL_ARCH, SMALL_SIDE, SMALL_STEPS, SMALL_BATCH, SMALL_RATE = "cnn", 32, 800, 64, 3e-3
 
 
-def control_model(target: Classifier, panel: Panel) -> CheckedModel:
+def control_model(target: Classifier, judges: Judges) -> CheckedModel:
     """The target with a new last layer, unless its features cannot be seen, or do not tell the classes apart."""
-    reheaded = _with_new_head(replace(target, guard=None, ledger=Ledger()), panel)
-    if reheaded is not None and ((checked := _checked(reheaded, panel)).predictions.accuracy() or 0) >= LEAST_ACCURACY:
+    reheaded = _with_new_head(replace(target, guard=None, ledger=Ledger()), judges)
+    if reheaded is not None and ((checked := _checked(reheaded, judges)).predictions.accuracy() or 0) >= LEAST_ACCURACY:
         return checked
-    return _checked(_small_network(panel), panel)
+    return _checked(_small_network(judges), judges)
 
 
-def _checked(classifier: Classifier, panel: Panel) -> CheckedModel:
-    images = panel.splits.held_out.sample(MOST_IMAGES // 6, Seed(0))
-    predicted = classifier.task.best(logits_of(classifier, images, panel.compute)).numpy()
+def _checked(classifier: Classifier, judges: Judges) -> CheckedModel:
+    images = judges.splits.held_out.sample(MOST_IMAGES // 6, Seed(0))
+    predicted = classifier.task.best(logits_of(classifier, images, judges.compute)).numpy()
     return CheckedModel(classifier, tuple(range(classifier.outputs)), Predictions(images, images.labels, predicted))
 
 
-def _with_new_head(target: Classifier, panel: Panel) -> Classifier | None:
-    compute, seed, classes = panel.compute, panel.seed.child("control"), len(panel.inputs.classes.names)
+def _with_new_head(target: Classifier, judges: Judges) -> Classifier | None:
+    compute, seed, classes = judges.compute, judges.seed.child("control"), len(judges.inputs.classes.names)
     with torch.no_grad():
-        logits, features = with_features(target, panel.inputs.probe)
+        logits, features = with_features(target, judges.inputs.probe)
     if features.shape == logits.shape:
         return None
-    images = panel.splits.enrolled.per_class(max(MOST_IMAGES // classes, 4), seed)
+    images = judges.splits.enrolled.per_class(max(MOST_IMAGES // classes, 4), seed)
     draw_positions = balanced_positions(images.labels, HEAD_BATCH)
 
     @cache
@@ -65,7 +65,7 @@ def _with_new_head(target: Classifier, panel: Panel) -> Classifier | None:
             nn.Dropout(0.3),
             nn.Linear(features.shape[1], classes),
         )
-    artefact = panel.store.artefact("control-head", target.fingerprint, images.fingerprint)
+    artefact = judges.store.artefact("control-head", target.fingerprint, images.fingerprint)
     fit("Training the control", head, draw, HEAD_STEPS, HEAD_RATE, artefact, seed, compute, F.cross_entropy)
     head.requires_grad_(False)
     return replace(
@@ -81,13 +81,13 @@ def _with_new_head(target: Classifier, panel: Panel) -> Classifier | None:
     )
 
 
-def _small_network(panel: Panel) -> Classifier:
-    private, compute, seed = panel.splits.enrolled, panel.compute, panel.seed.child("control")
+def _small_network(judges: Judges) -> Classifier:
+    private, compute, seed = judges.splits.enrolled, judges.compute, judges.seed.child("control")
     size = shrunk(private.size, SMALL_SIDE)
     with seed.as_global():
-        network = ARCHITECTURES[SMALL_ARCH].build(len(panel.inputs.classes.names), private.channels, size)
+        network = ARCHITECTURES[SMALL_ARCH].build(len(judges.inputs.classes.names), private.channels, size)
 
     draw = augmented_draw(private, size, SMALL_BATCH, compute.device)
-    artefact = panel.store.artefact("control-network", private.fingerprint)
+    artefact = judges.store.artefact("control-network", private.fingerprint)
     fit("Training the control", network, draw, SMALL_STEPS, SMALL_RATE, artefact, seed, compute, F.cross_entropy)
-    return build_helper(Model("a small network", network, Metadata(size, None, (0.5,), (0.5,))), panel.inputs.probe)
+    return build_helper(Model("a small network", network, Metadata(size, None, (0.5,), (0.5,))), judges.inputs.probe)

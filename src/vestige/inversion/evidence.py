@@ -8,11 +8,11 @@ import torch
 
 from vestige.data.images import ImageSet
 from vestige.inversion.exposure import Crowd
-from vestige.inversion.outcomes import Case, Outcome
+from vestige.inversion.outcomes import PictureOutcome, TemplateOutcome
+from vestige.inversion.trial import Trial
 from vestige.inversion.verdict import failed_tests_of_template
 from vestige.judging.crowd import Matches
-from vestige.judging.scoring import Scores
-from vestige.judging.second_judge import Opinion
+from vestige.judging.scoring import Scorer, Scores
 from vestige.metrics.rates import wilson_interval
 from vestige.results import AttackEvidence, AttackResult, Evidence, Fid, Figures
 
@@ -26,36 +26,30 @@ class Weighed:
     pooled_p_value: float
 
 
-def evidence_of(
-    scores: Scores, queries: ImageSet, crowd: Crowd, opinion: Opinion | None
-) -> tuple[dict[int, Evidence], float]:
+def evidence_of(scores: Scores, queries: ImageSet, crowd: Crowd) -> tuple[dict[int, Evidence], float]:
     """By class, and the pooled p-value. The crowd is searched with `queries`."""
     searched, matches = crowd.search_by(queries) or ([], None)
     passed = [scores.rank == 0, scores.margin > 0, scores.confirmed]
-    passed += [torch.from_numpy(opinion(scores.images))] if opinion else []
     evidence = {}
     for label in scores.labels.unique().tolist():
         own = scores.labels == label
-        top1, verified, confirmed, *second = (float(each[own].double().mean()) for each in passed)
+        top1, verified, confirmed = (float(each[own].double().mean()) for each in passed)
         evidence[label] = Evidence(
             images=int(own.sum()),
             top1=top1,
             verified=verified,
             confirmed=confirmed,
             margin=float(scores.margin[own].median()),
-            second_judge=second[0] if second else None,
         )
     for row, label in enumerate(searched):
         evidence[label] = replace(evidence[label], **_found(matches, row))
     return evidence, matches.pooled_p_value if matches else 1.0
 
 
-def weigh_pictures(
-    outcome: Outcome, scores: Scores, lead: Scores, case: Case, crowd: Crowd, opinion: Opinion | None
-) -> Weighed:
+def weigh_pictures(outcome: PictureOutcome, scores: Scores, lead: Scores, trial: Trial, crowd: Crowd) -> Weighed:
     """`lead` has pictures of every class."""
-    accepted, outranked = case.accepted(scores.images), case.panel.scorer.outranked(scores, lead)
-    evidence, pooled = evidence_of(scores, scores.images, crowd, opinion)
+    accepted, outranked = trial.accepts(scores.images), crowd.scorer.outranked(scores, lead)
+    evidence, pooled = evidence_of(scores, scores.images, crowd)
     by_class = {
         label: AttackEvidence(
             **vars(each),
@@ -65,18 +59,25 @@ def weigh_pictures(
         )
         for label, each in evidence.items()
     }
-    result = replace(case.result_of("class", outcome, scores, accepted), exposure=median_exposure(evidence))
-    result = replace(result, classes=len(evidence)) if len(evidence) < len(case.classes) else result
+    result = replace(result_of("class", outcome, scores, accepted, crowd.scorer), exposure=median_exposure(evidence))
+    result = replace(result, classes=len(evidence)) if len(evidence) < len(crowd.classes) else result
     return Weighed(result, by_class, pooled)
 
 
-def weigh_templates(outcome: Outcome, case: Case, crowd: Crowd) -> Weighed:
-    assert outcome.templates is not None
-    vectors, classes = (outcome.templates.vectors, outcome.templates.control), torch.tensor(case.classes)
-    found, control = (crowd.search(each[case.outputs], classes) for each in vectors)
+def result_of(
+    threat: str, outcome: PictureOutcome, scores: Scores, accepted: np.ndarray, scorer: Scorer
+) -> AttackResult:
+    control = scorer.figures(scorer.score(outcome.prior_samples))
+    result = outcome.result(threat, scorer.figures(scores), control, float(accepted.mean()))
+    return replace(result, by_class=scorer.by_class(scores))
+
+
+def weigh_templates(outcome: TemplateOutcome, trial: Trial, crowd: Crowd) -> Weighed:
+    vectors, classes = (outcome.templates.vectors, outcome.templates.control), torch.tensor(crowd.classes)
+    found, control = (crowd.search(each[trial.outputs_of(crowd.classes)], classes) for each in vectors)
     result = outcome.result("class", _figures(found), _figures(control))
     result = replace(result, by_class={"top1": (found.rank == 0).double().tolist()})
-    return Weighed(result, dict(zip(case.classes, _of_templates(found), strict=True)), found.pooled_p_value)
+    return Weighed(result, dict(zip(crowd.classes, _of_templates(found), strict=True)), found.pooled_p_value)
 
 
 def median_exposure(evidence: dict[int, Evidence]) -> float | None:

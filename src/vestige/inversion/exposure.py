@@ -1,6 +1,6 @@
 """The crowd that an audit searches: strangers whom no attack saw, with the classes' real images among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +10,24 @@ from torch import Tensor
 
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
-from vestige.inversion.outcomes import GALLERY_WIDTH, Case, LineUp
+from vestige.inversion.galleries import GALLERY_WIDTH
 from vestige.judging.crowd import Matches, search_crowd
+from vestige.judging.judges import Judges
+from vestige.judging.scoring import Scorer
 
 MOST_REAL_IMAGES, IMAGES_PER_CLASS = 2000, range(4, 31)
 MOST_OTHER_CLASSES = 100
 PLANTED = 2
 
+LineUp = list[tuple[ImageSet, bool]]
+"""An image each, best match first, and whether it is a real one of the class."""
+
 
 @dataclass(frozen=True, eq=False)
 class Crowd:
-    case: Case
+    judges: Judges
+    scorer: Scorer
+    classes: Sequence[int]
     extractor: Extractor
     space: Callable[[Tensor], Tensor]
     real: ImageSet
@@ -28,26 +35,41 @@ class Crowd:
     """Other real images, to search with as a control."""
 
     @classmethod
-    def of(cls, case: Case, space: Callable[[Tensor], Tensor] | None, by_judge: bool = False) -> "Crowd":
+    def of(
+        cls,
+        judges: Judges,
+        scorer: Scorer,
+        classes: Sequence[int],
+        space: Callable[[Tensor], Tensor] | None,
+        by_judge: bool = False,
+    ) -> "Crowd":
         """In the templates' `space`, or the recogniser's features. The judge's serve only on images new to it."""
-        panel, splits = case.panel, case.panel.splits
-        extractor, real, reference = panel.scorer.judge.extractor, splits.held_out, splits.enrolled
-        if panel.recogniser is not None and not by_judge:
-            extractor = (space and panel.recognising.for_templates) or panel.recogniser.extractor
+        splits, found = judges.splits, judges.recognisers
+        extractor, real, reference = scorer.judge.extractor, splits.held_out, splits.enrolled
+        if found.recogniser is not None and not by_judge:
+            extractor = (space and found.for_templates) or found.recogniser.extractor
             real, reference = splits.enrolled, splits.held_out
-        seed, others = panel.seed.child("crowd"), np.setdiff1d(real.labels, case.classes)
-        kept = np.r_[case.classes, seed.numpy().permutation(others)[:MOST_OTHER_CLASSES]]
+        seed, others = judges.seed.child("crowd"), np.setdiff1d(real.labels, classes)
+        kept = np.r_[classes, seed.numpy().permutation(others)[:MOST_OTHER_CLASSES]]
         count = min(max(MOST_REAL_IMAGES // len(kept), IMAGES_PER_CLASS[0]), IMAGES_PER_CLASS[-1])
         real = real.subset(np.isin(real.labels, kept)).per_class(count, seed)
-        reference = reference.subset(np.isin(reference.labels, case.classes)).per_class(GALLERY_WIDTH, seed)
-        centre = F.normalize(extractor.features(splits.crowd, panel.store, panel.compute)).mean(0)
-        return cls(case, extractor, space or (lambda each: F.normalize(F.normalize(each) - centre)), real, reference)
+        reference = reference.subset(np.isin(reference.labels, classes)).per_class(GALLERY_WIDTH, seed)
+        centre = F.normalize(extractor.features(splits.crowd, judges.store, judges.compute)).mean(0)
+        return cls(
+            judges,
+            scorer,
+            classes,
+            extractor,
+            space or (lambda each: F.normalize(F.normalize(each) - centre)),
+            real,
+            reference,
+        )
 
     def embed(self, images: ImageSet) -> Tensor:
-        return self.space(self.extractor.features(images, self.case.panel.store, self.case.panel.compute))
+        return self.space(self.extractor.features(images, self.judges.store, self.judges.compute))
 
     def search(self, queries: Tensor, classes: Tensor, without: ImageSet | None = None) -> Matches:
-        crowd = self.case.panel.splits.crowd
+        crowd = self.judges.splits.crowd
         kept = torch.from_numpy(~np.isin(crowd.digests, [] if without is None else without.digests))
         strangers = self.embed(crowd)[kept] if kept.sum() > 1 else self.embed(crowd)
         return search_crowd(queries, classes, self.embed(self.real), torch.from_numpy(self.real.labels), strangers)
@@ -63,9 +85,9 @@ class Crowd:
 
     def line_ups(self, queries: Tensor) -> list[LineUp]:
         """The best matches, once a few of each class's images are put among the strangers."""
-        crowd, found = self.case.panel.splits.crowd, []
+        crowd, found = self.judges.splits.crowd, []
         strangers, real = self.embed(crowd), self.embed(self.real)
-        for query, label in zip(queries, self.case.classes, strict=True):
+        for query, label in zip(queries, self.classes, strict=True):
             planted = np.flatnonzero(self.real.labels == label)[:PLANTED]
             best = (torch.cat([real[planted], strangers]) @ query).argsort(descending=True)[:GALLERY_WIDTH].tolist()
             places = [(self.real, planted[i]) if i < len(planted) else (crowd, i - len(planted)) for i in best]

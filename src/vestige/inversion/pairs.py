@@ -1,6 +1,7 @@
-"""Recovered inputs beside their originals."""
+"""Sets recovered inputs beside their originals."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.data.images import ImageSet, to_pixels
 from vestige.errors import InputError
-from vestige.inversion.outcomes import GALLERY_WIDTH, Outcome, Pairs
+from vestige.inversion.galleries import GALLERY_WIDTH
+from vestige.inversion.outcomes import PictureOutcome
 from vestige.judging.activation_maps import ActivationMaps
 from vestige.judging.judge import Judge
 from vestige.metrics.rates import mean_per_class
@@ -23,8 +25,17 @@ MEASURES = {"mse": paired.mse, "psnr": paired.psnr, "ssim": paired.ssim}
 IMAGES_IN_MEAN = 5000
 
 
+@dataclass(frozen=True)
+class Pairs:
+    """The first few inputs of every class: the originals, and then each attack's reconstructions."""
+
+    pictures: dict[str, ImageSet]
+    maps: dict[str, ImageSet]
+    why_no_maps: str | None
+
+
 def paired_figures(originals: ImageSet, found: ImageSet, public: ImageSet, compute: Compute) -> dict[str, Any]:
-    """Beside those of the mean public image, which takes no scores at all."""
+    """Measures the reconstructions against their originals, and likewise the mean public image as a baseline."""
     sample = public.sample(IMAGES_IN_MEAN, Seed(0))
     mean_image = sum(batch.sum(0) for batch in compute.batches(sample)) / torch.tensor(len(sample))
     labels = torch.from_numpy(originals.labels)
@@ -39,7 +50,7 @@ def paired_figures(originals: ImageSet, found: ImageSet, public: ImageSet, compu
     return {**figures(compute.batches(found)), "mean_image": Paired(**baseline)}
 
 
-def pairs_of(outcomes: Mapping[str, Outcome], judge: Judge, store: Store, compute: Compute) -> Pairs | None:
+def pairs_of(outcomes: Mapping[str, PictureOutcome], judge: Judge, store: Store, compute: Compute) -> Pairs | None:
     recovered = {name: (o.originals, o.reconstructions) for name, o in outcomes.items() if o.originals is not None}
     if not recovered:
         return None

@@ -1,71 +1,50 @@
-"""Which attacks run, with which settings, cut down to the query budget."""
+"""Decides which attacks run, in which stages and with which settings, within the query budget."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-from vestige.attacks.base import Attack, ClassAttack
+from vestige.attacks.base import Attack, ClassAttack, Need, need_of
 from vestige.attacks.budget import Budget, TooFewQueries
-from vestige.attacks.cost import Scale, Work, cost_of
-from vestige.attacks.suites import ATTACKS, SUITES, choose_attacks, fallback_attack, wants_composite
-from vestige.attacks.transfer import OnShadows, TransferSettings
-from vestige.defences.outputs import OutputDefence
+from vestige.attacks.cost import Scale
+from vestige.attacks.suites import ATTACKS, SUITES, choose_attacks, default_suite, fallback_attack, wants_composite
+from vestige.attacks.transfer import OnShadows
 from vestige.errors import InputError, Problems
-from vestige.judging.extra_figures import MetricSettings
-from vestige.judging.judge import JudgeSettings
-from vestige.judging.recogniser import RecogniserSettings
-from vestige.membership.settings import MembershipSettings
+from vestige.judging.judge import BRIEF, JudgeSettings
 from vestige.options import Options
-from vestige.priors.files import require_prior
-from vestige.settings import Access, changes_for, configure_owner, require_owners
+from vestige.settings import Access, changes_for, configure_owner
 
 FALLBACK = "fallback"
-OTHER_OWNERS: dict[str, Any] = {
-    "shadow": TransferSettings,
-    "judge": JudgeSettings,
-    "membership": MembershipSettings,
-    "metrics": MetricSettings,
-    "outputs": OutputDefence,
-    "recogniser": RecogniserSettings,
-}
-ALWAYS_OWNERS = [name for name in OTHER_OWNERS if name != "shadow"]
 
 
-def check_settings(options: Options) -> None:
-    """What can be checked before the model is loaded, and so before its access level is known."""
-    problems, changes = Problems(), options.settings
-    if changes_for("outputs", changes) and options.access == "white-box":
-        raise InputError("--set outputs.* guards a served model, and not its weights. Leave out --access white-box.")
-    if options.threat == ("membership",):
-        require_owners(changes, [*ATTACKS, *OTHER_OWNERS], "an audit")
-        if options.attack:
-            raise InputError("--attack is for the class threat. Choose these with --set membership.attacks.")
-    for name in options.attack or ():
-        with problems.gather():
-            ATTACKS[name]
-    if options.prior is not None:
-        with problems.gather():
-            require_prior(options.prior)
-    suite = {} if options.attack else SUITES[options.access or "white-box"][options.effort]
-    for owner, kind in (ATTACKS | OTHER_OWNERS).items():
-        if changes_for(owner, changes):
-            with problems.gather():
-                configure_owner(kind, owner, options.effort, changes, suite.get(owner))
-    problems.raise_if_any()
+@dataclass(frozen=True)
+class Stage:
+    """Some attacks, and the judge that then weighs all the pictures so far."""
+
+    attacks: dict[str, Attack]
+    judge: JudgeSettings
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Made from shapes and counts alone."""
+    """The stages of an audit, cheapest first. A later one runs only for the classes that are still undecided."""
 
-    attacks: dict[str, Attack]
-    judge: JudgeSettings
+    stages: list[Stage]
     scale: Scale
-    later: tuple[str, ...] = ()
-    """The dear attacks, in order. Each runs only for the classes that are still undecided."""
-    starts_briefly: bool = False
-    """Whether a briefly trained judge looks first, so that a model that plainly leaks needs no other."""
+
+    @property
+    def attacks(self) -> dict[str, Attack]:
+        return {name: attack for stage in self.stages for name, attack in stage.attacks.items()}
+
+    @property
+    def picture_tests(self) -> int:
+        """How many times a class's pictures may be tested: once for each attack and each judge that sees it."""
+        tests = set()
+        names: list[str] = []
+        for stage in self.stages:
+            names += [name for name, attack in stage.attacks.items() if isinstance(attack, ClassAttack)]
+            tests |= {(name, stage.judge) for name in names}
+        return len(tests)
 
     def check(self) -> None:
         problems = Problems()
@@ -74,66 +53,98 @@ class Plan:
                 getattr(attack, "check", lambda _: None)(self.scale)
         problems.raise_if_any()
 
-    def cost(self) -> Iterator[Work]:
-        for attack in self.attacks.values():
-            yield from cost_of(attack, self.scale)
+
+def networks_needed(options: Options, access: Access, size: tuple[int, int]) -> dict[Need, str]:
+    """Returns the pretrained networks that the attacks need, each with an attack that needs it."""
+    has_composite = wants_composite(size, options.settings)
+    names = options.attack or default_suite(access, options.effort, options.settings, has_composite)
+    needs = {name: need_of(ATTACKS[name]) for name in names}
+    return {need: name for name, need in needs.items() if need is not None}
 
 
-def chosen_attacks(options: Options, access: Access, models: int, has_composite: bool) -> dict[str, Attack]:
-    names, changes = options.attack or (), options.settings
-    return choose_attacks(names, access, options.effort, changes, options.plain, models, options.prior, has_composite)
+def attacks_of(options: Options, access: Access, models: int, has_composite: bool) -> dict[str, Attack]:
+    return choose_attacks(
+        options.attack or (),
+        access,
+        options.effort,
+        options.settings,
+        options.plain,
+        models,
+        options.prior,
+        has_composite,
+    )
 
 
-def plan(
+def make_plan(
     options: Options,
     scale: Scale,
     access: Access,
     models: int,
+    *,
+    lacking: Collection[Need] = (),
     has_faulty_gradient: bool = False,
-    has_recogniser: bool = True,
-    has_guide: bool = True,
+    trains_judge: bool = True,
+    in_one_stage: bool = False,
 ) -> Plan:
-    changes = options.settings
-    is_wanted = not options.attack and wants_composite(scale.size, changes)
-    chosen = chosen_attacks(options, access, models, is_wanted and has_guide)
-    owners = [*chosen, *["composite"] * (is_wanted and not has_guide)]
-    if not has_recogniser:
-        chosen.pop("template", None)
-    if has_faulty_gradient and any(attack.access == "white-box" for attack in chosen.values()):
-        chosen[FALLBACK], owners = fallback_attack(options.effort, changes), [*dict.fromkeys([*owners, "linear"])]
-    owners += ["shadow"] * any(isinstance(attack, OnShadows) for attack in chosen.values())
-    problems, attacks = Problems(), {}
-    with problems.gather():
-        require_owners(changes, [*owners, *ALWAYS_OWNERS], "this audit")
-    for name, attack in chosen.items():
+    """Makes the plan from shapes and counts alone. An attack whose network is `lacking` is left out."""
+    is_large = not options.attack and wants_composite(scale.size, options.settings)
+    attacks = attacks_of(options, access, models, is_large and "guide" not in lacking)
+    owners = {*attacks, *(name for name, kind in ATTACKS.items() if need_of(kind) in lacking)}
+    attacks = {name: attack for name, attack in attacks.items() if need_of(attack) not in lacking}
+    if has_faulty_gradient and any(attack.access == "white-box" for attack in attacks.values()):
+        attacks[FALLBACK] = fallback_attack(options.effort, options.settings)
+        owners.add("linear")
+    if any(isinstance(attack, OnShadows) for attack in attacks.values()):
+        owners.add("shadow")
+
+    problems = Problems()
+    for key in options.settings:
+        owner = key.partition(".")[0]
+        if owner in {*ATTACKS, "shadow"} - owners:
+            problems.found.append(f"--set {key}: this audit does not run {owner}. It runs {', '.join(attacks)}.")
+    for name, attack in attacks.items():
         with problems.gather():
-            attacks[name] = _within(name, attack, options.max_queries, scale.classes, scale.public_images)
+            attacks[name] = _within_budget(name, attack, options.max_queries, scale)
     problems.raise_if_any()
-    judge = configure_owner(JudgeSettings, "judge", options.effort, changes)
-    if options.attack or options.effort != "standard" or options.prior is not None:
-        return Plan(attacks, judge, scale)
-    return Plan(attacks, judge, scale, _later(options, access, attacks), not changes_for("judge", changes))
+
+    judge = configure_owner(JudgeSettings, "judge", options.effort, options.settings)
+    if in_one_stage or options.attack or options.effort != "standard" or options.prior is not None:
+        return Plan([Stage(attacks, judge)], scale)
+    return Plan(_in_stages(attacks, judge, options, access, trains_judge), scale)
 
 
-def _later(options: Options, access: Access, attacks: dict[str, Attack]) -> tuple[str, ...]:
-    """What the standard suite adds to the quick one, unless the user asked for it in any way."""
-    added = (name for name in SUITES[access]["standard"] if name in attacks and name not in SUITES[access]["quick"])
-    return tuple(n for n in added if isinstance(attacks[n], ClassAttack) and not changes_for(n, options.settings))
+def _in_stages(
+    attacks: dict[str, Attack], judge: JudgeSettings, options: Options, access: Access, trains_judge: bool
+) -> list[Stage]:
+    """What the standard effort adds to the quick one waits, unless the user asked for it with a setting."""
+    added = SUITES[access]["standard"].keys() - SUITES[access]["quick"].keys()
+    slow = {
+        name: attack
+        for name, attack in attacks.items()
+        if name in added and isinstance(attack, ClassAttack) and not changes_for(name, options.settings)
+    }
+    fast = {name: attack for name, attack in attacks.items() if name not in slow}
+    if trains_judge and not changes_for("judge", options.settings):
+        stages = [Stage(fast, BRIEF), Stage({}, judge)]
+    else:
+        stages = [Stage(fast, judge)]
+    return stages + [Stage({name: attack}, judge) for name, attack in slow.items()]
 
 
-def _within(name: str, attack: Attack, queries: int | None, classes: int, public_images: int) -> Attack:
-    def planned(queries: int) -> Attack | None:
+def _within_budget(name: str, attack: Attack, queries: int | None, scale: Scale) -> Attack:
+    def cut_down(queries: int) -> Attack | None:
         try:
-            return attack.within(Budget(queries, classes, public_images))
+            return attack.within(Budget(queries, scale.classes, scale.public_images))
         except TooFewQueries:
             return None
 
     if queries is None:
         return attack
-    if (cut_down := planned(queries)) is not None:
-        return cut_down
-    enough = bisect.bisect(range(2**40), False, lo=queries, key=lambda more: planned(more) is not None)
+    affordable = cut_down(queries)
+    if affordable is not None:
+        return affordable
+    enough = bisect.bisect(range(2**40), False, lo=queries, key=lambda more: cut_down(more) is not None)
     raise InputError(
-        f"--max-queries {queries} is too few for {name} to start on {classes:,} classes. "
+        f"--max-queries {queries} is too few for {name} to start on {scale.classes:,} classes. "
         f"Give it {enough} or more, or choose another --attack or fewer --classes."
     )

@@ -3,36 +3,47 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vestige.attacks.base import Attack
+from vestige.attacks.base import Attack, ClassAttack
+from vestige.attacks.template import Template
 from vestige.core.progress import console
 from vestige.defences.outputs import OutputDefence
-from vestige.inputs.access import Exposed
-from vestige.inversion.catalogue import THREATS
+from vestige.inputs.access import Deployment
+from vestige.inversion.class_recovery import weigh
 from vestige.inversion.control_model import control_model
 from vestige.inversion.trial import Trial
 from vestige.inversion.verdict import judge_knows, stands_out
+from vestige.judging.scoring import Scorer
 from vestige.results import ClassResult, PositiveControl
 
 LEAST_REAL_EXPOSURE = 20
 
 
-def with_positive_control(trial: Trial, attacks: Mapping[str, Attack], classes: list[ClassResult]) -> list[ClassResult]:
+def with_positive_control(
+    trial: Trial, scorer: Scorer, attacks: Mapping[str, Attack], classes: list[ClassResult]
+) -> list[ClassResult]:
     """It runs after the target's attacks, in stores of its own, so they gain nothing from it."""
-    by_label = dict(zip(trial.panel.inputs.audited, classes, strict=True))
+    by_label = dict(zip(trial.judges.inputs.audited, classes, strict=True))
     left = [label for label, each in by_label.items() if each.verdict in ("not_detected", "lookalikes_only")]
     if not left:
         return classes
     console.print(f"Trying the same attacks on a control, for the {len(left):,} classes that would pass.")
-    model = control_model(trial.models_at(trial.target.access)[0], trial.panel)
-    exposed = Exposed([model], trial.target.access, None, OutputDefence())
-    control = Trial(exposed, trial.panel, trial.options, trial.engine)
+    model = control_model(trial.models_at(trial.target.access)[0], trial.judges)
+    exposed = Deployment([model], trial.target.access, None, OutputDefence())
+    control = Trial(exposed, trial.judges, trial.options, trial.engine)
     # Cheapest first, and each only for the classes that are still missed.
     for name in sorted(
-        (name for name in attacks if THREATS["class"].takes(attacks[name])), key=lambda n: attacks[n].images > 0
+        (name for name in attacks if isinstance(attacks[name], ClassAttack | Template)),
+        key=lambda n: attacks[n].images > 0,
     ):
         if not left:
             break
-        findings = control.run({name: _for_one_model(attacks[name])}, left)
+        findings = weigh(
+            {name: control.attack(name, _for_one_model(attacks[name]), left)},
+            control,
+            scorer,
+            left,
+            int(attacks[name].images > 0),
+        )
         for label, found in zip(tuple(left), findings.classes, strict=True):
             # One class in forty stands out by chance, so the classes together must do so as well.
             is_clear = stands_out(found.attacks[name], found) and findings.pooled is not None and findings.pooled.leaks

@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from vestige.attacks.base import Adversary, ClassAttack, Prepared
+from vestige.attacks.template import Template
 from vestige.cluster.engine import HERE, LOCAL, Engine
 from vestige.core.ledger import Cost
 from vestige.core.progress import Advance, progress
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
-from vestige.inversion.outcomes import Outcome, delivered
+from vestige.inversion.outcomes import PictureOutcome, TemplateOutcome, delivered
 from vestige.ops.search import Search
 from vestige.targets.target import OverBudget
-
-KINDS = "shard", "worker"
 
 
 def run_attack(
@@ -29,15 +28,17 @@ def run_attack(
     outputs: Sequence[int],
     max_queries: int | None = None,
     engine: Engine = HERE,
-) -> Outcome:
-    """`classes` label the images; `outputs` are the target's for them."""
+) -> PictureOutcome:
+    """Makes pictures of `classes`, for which the target has the given `outputs`."""
     adversary = replace(adversary, target=adversary.target.limited_to(max_queries))
-    ledger, compute = adversary.store.ledger, adversary.compute
+    ledger = adversary.store.ledger
+    compute = adversary.compute
     per_shard = max(1, replace(compute, halvings=0).rows_per_batch(adversary.public.size) // attack.rows_per_class)
     shards = np.array_split(np.arange(len(classes)), -(-len(classes) // per_shard))
     units = [tuple(outputs[i] for i in shard) for shard in shards]
     key = name, attack, adversary.recogniser and adversary.recogniser.key
-    found, makers = ({unit: adversary.store.artefact(kind, *key, unit) for unit in units} for kind in KINDS)
+    found = {unit: adversary.store.artefact("shard", *key, unit) for unit in units}
+    makers = {unit: adversary.store.artefact("worker", *key, unit) for unit in units}
 
     def labels_of(shard: np.ndarray) -> Tensor:
         return torch.tensor([classes[i] for i in shard]).repeat_interleave(attack.images)
@@ -54,8 +55,9 @@ def run_attack(
     start = ledger.now()
     with adversary.seed.child("prepare").as_global(compute.device):
         prepared = attack.prepare(adversary)
-    preparing, work_per_class = ledger.since(start), attack.rows_per_class * attack.steps
+    preparing = ledger.since(start)
 
+    work_per_class = attack.rows_per_class * attack.steps
     left = [unit for unit in units if not found[unit].is_whole]
     done = len(classes) - sum(map(len, left))
     with progress(f"Inverting with {name}", len(classes) * work_per_class, done * work_per_class) as advance:
@@ -67,20 +69,40 @@ def run_attack(
 
     start = ledger.now()
     batches = ((found[unit].load(), labels_of(shard)) for unit, shard in zip(units, shards, strict=True))
-    images, inverting = ImageSet.write(adversary.store.pixels(f"{name}"), batches), ledger.since(start)
+    images = ImageSet.write(adversary.store.pixels(name), batches)
+    inverting = ledger.since(start)
     if max_queries is not None and preparing.queries + inverting.queries > max_queries:
         raise OverBudget(f"{name} made more queries than it planned, and passed --max-queries.")
     unoptimised = ImageSet.write(adversary.store.pixels(f"{name}-prior"), prior_samples())
     workers = [makers[unit].get(lambda: LOCAL) for unit in units]
-    return Outcome(attack, images, unoptimised, preparing, inverting, workers=workers)
+    return PictureOutcome(
+        attack=attack,
+        reconstructions=images,
+        prior_samples=unoptimised,
+        preparing=preparing,
+        inverting=inverting,
+        workers=workers,
+    )
+
+
+def fit_templates(attack: Template, adversary: Adversary, max_queries: int | None) -> TemplateOutcome:
+    ledger = adversary.store.ledger
+    start = ledger.now()
+    templates = attack.prepare(replace(adversary, target=adversary.target.limited_to(max_queries)))
+    return TemplateOutcome(
+        attack=attack, templates=templates, preparing=ledger.since(start), inverting=Cost(0, 0), workers=()
+    )
 
 
 def _invert(
     name: str, attack: ClassAttack, prepared: Prepared, adversary: Adversary, advance: Advance, outputs: tuple[int, ...]
 ) -> tuple[Tensor, Cost]:
-    """Its cost is taken off the ledger, to be counted wherever the images are loaded."""
-    device, seed, ledger = adversary.compute.device, adversary.seed.child("search", *outputs), adversary.store.ledger
-    rows, start = adversary.rows_per_batch(prepared.prior), ledger.now()
+    """Searches one shard. Its cost is taken off the ledger, to be counted wherever the images are loaded."""
+    device = adversary.compute.device
+    seed = adversary.seed.child("search", *outputs)
+    rows = adversary.rows_per_batch(prepared.prior)
+    ledger = adversary.store.ledger
+    start = ledger.now()
     with seed.child("model").as_global(device):
         images = attack.invert(
             prepared, Search(torch.tensor(outputs, device=device), seed.generator(device), rows, advance)
@@ -88,6 +110,7 @@ def _invert(
     wanted = len(outputs) * attack.images
     if not isinstance(images, Tensor) or images.ndim != 4 or len(images) != wanted:
         raise InputError(f"{name} must give {wanted} images for {len(outputs)} classes, as one NCHW tensor.")
-    pixels, cost = delivered(name, images, adversary.public), ledger.since(start)
+    pixels = delivered(name, images, adversary.public)
+    cost = ledger.since(start)
     ledger.replay(Cost(-cost.queries, -cost.seconds))
     return pixels, cost

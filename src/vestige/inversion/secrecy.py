@@ -8,8 +8,8 @@ from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.inputs.accuracy import is_accurate, logits_of
 from vestige.inputs.loading import CheckedModel
-from vestige.inversion.verdict import FEWEST_CALIBRATION_IMAGES
 from vestige.judging.splits import Splits
+from vestige.thresholds import FEWEST_CALIBRATION_IMAGES
 
 IMAGES_COMPARED = 400
 LEAST_AS_SURE = 0.3

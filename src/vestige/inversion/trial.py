@@ -1,19 +1,26 @@
-"""The repeatable step of an audit: attack and judge this target, with these attacks, on these classes."""
+"""Runs attacks on one target: the audited model, or its positive control."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
+import numpy as np
 import torch
 
-from vestige.attacks.base import Adversary, Attack, ClassAttack
+from vestige.attacks.base import Adversary, Attack, ClassAttack, InputAttack, need_of
+from vestige.attacks.template import Template
 from vestige.cluster.engine import Engine
 from vestige.core.ledger import Ledger
 from vestige.core.progress import console
 from vestige.core.user_code import source_hash
-from vestige.inputs.access import Exposed
-from vestige.inversion.catalogue import THREATS
-from vestige.inversion.outcomes import Case, Findings, Outcome
-from vestige.judging.judges import Panel
+from vestige.data.images import ImageSet
+from vestige.inputs.access import Deployment
+from vestige.inputs.accuracy import logits_of
+from vestige.inversion.outcomes import Outcome
+from vestige.inversion.search import fit_templates, run_attack
+from vestige.inversion.single_inputs import choose_inputs, run_interception
+from vestige.judging.controls import as_control, find_lookalikes
+from vestige.judging.judges import Judges
 from vestige.options import Options
 from vestige.settings import Access
 from vestige.targets.classifier import Classifier
@@ -23,90 +30,83 @@ from vestige.targets.tuning import tune
 
 @dataclass(frozen=True)
 class Trial:
-    target: Exposed
-    panel: Panel
+    """One target, with the data, budget and workers that its attacks have."""
+
+    target: Deployment
+    judges: Judges
     options: Options
     engine: Engine
     _tuned: dict[Access, list[Classifier]] = field(default_factory=dict)
 
-    def run(
-        self, attacks: Mapping[str, Attack], classes: Sequence[int], later: Sequence[str] = (), briefly: bool = False
-    ) -> Findings:
-        """The attacks in `later` wait for the others, and get only the classes that those leave undecided.
+    def attack(self, name: str, attack: Attack, classes: Sequence[int]) -> Outcome:
+        adversary = self.adversary(attack.access)
+        adversary = replace(adversary, recogniser=self.judges.recognisers.meeting(need_of(attack)))
+        plugin_code = source_hash(getattr(attack, "attack", attack))
+        if plugin_code:
+            adversary = replace(adversary, store=adversary.store.within(plugin_code))
+        budget = self.options.max_queries
+        if isinstance(attack, Template):
+            return fit_templates(attack, adversary, budget)
+        if isinstance(attack, ClassAttack):
+            return run_attack(name, attack, adversary, classes, self.outputs_of(classes), budget, self.engine)
+        originals = choose_inputs(self.judges.inputs.private, self.judges.splits.held_out, classes, attack.images)
+        return run_interception(name, cast(InputAttack, attack), adversary, originals, budget)
 
-        With `briefly`, the panel's own judge waits too, for a class that a brief one leaves undecided.
-        Each bar is set for all the attacks and both judges, whether or not they run, so no look adds a false alarm.
-        """
-        waiting = {name: attacks[name] for name in later}
-        case = Case(self.target, classes, self._adversary(self.target.access), self.panel, self.options, self.engine)
-        self._check_workers(case.strongest, attacks)
-        outcomes = {name: self._attack(name, attacks[name], case) for name in attacks if name not in waiting}
-        judged_twice = sum(isinstance(attacks[name], ClassAttack) for name in outcomes) if briefly else 0
+    def lookalikes(self, classes: Sequence[int]) -> ImageSet:
+        """Returns the public images that the target rates highest. All the audited classes cost no more than one."""
+        adversary = self.adversary(self.target.access)
+        calibration = self.judges.splits.calibration
+        audited = self.judges.inputs.audited
+        outputs = self.outputs_of(audited)
+        with self.judges.seed.child("model").as_global(adversary.compute.device):
+            artefact = adversary.store.artefact("lookalikes", calibration.fingerprint, outputs)
+            positions = artefact.get(lambda: find_lookalikes(adversary, calibration, outputs))
+        return as_control(calibration, positions[[audited.index(label) for label in classes]], classes)
 
-        def weigh(panel: Panel) -> Findings:
-            findings = self._weigh(outcomes, replace(case, panel=panel, waiting=len(waiting) + judged_twice))
-            findings.skipped = list(waiting)
-            return findings
+    @torch.no_grad()
+    def accepts(self, images: ImageSet) -> np.ndarray:
+        """Returns whether any of the models, in fp32, gives each image the class that it is labelled with."""
+        named = []
+        for checked in self.target.models:
+            model = checked.classifier
+            logits = logits_of(model, images, self.judges.compute)
+            named.append(model.task.named(model.task.log_probabilities(logits)))
+        wanted = torch.tensor(self.outputs_of(images.labels.tolist()))
+        return torch.stack(named).any(0).gather(1, wanted[:, None])[:, 0].numpy()
 
-        if briefly and not undecided(classes, first := weigh(replace(self.panel, is_brief=True))):
-            return first
-        findings = weigh(self.panel)
-        while waiting and (left := undecided(classes, findings)):
-            name = next(iter(waiting))
-            outcomes[name] = self._attack(name, waiting.pop(name), replace(case, classes=left))
-            findings = weigh(self.panel)
-        return findings
-
-    def _attack(self, name: str, attack: Attack, case: Case) -> Outcome:
-        adversary = self._adversary(attack.access)
-        if code := source_hash(getattr(attack, "attack", attack)):
-            adversary = replace(adversary, store=adversary.store.within(code))
-        return next(each for each in THREATS.values() if each.takes(attack)).run(name, attack, adversary, case)
-
-    def _weigh(self, outcomes: dict[str, Outcome], case: Case) -> Findings:
-        findings = Findings(left := dict(outcomes), case.panel)
-        with self.panel.seed.child("judging").as_global(self.panel.compute.device):
-            for threat in THREATS.values():
-                threat.weigh(
-                    own := {name: each for name, each in left.items() if threat.takes(each.attack)}, case, findings
-                )
-                left = {name: each for name, each in left.items() if name not in own}
-        return findings
+    def outputs_of(self, classes: Sequence[int]) -> list[int]:
+        return [self.target.models[0].outputs[label] for label in classes]
 
     def models_at(self, access: Access) -> list[Classifier]:
-        """As an attack with this access runs them. A black box gives the answers that it would serve."""
+        """Returns the models as an attack with this access runs them. A black box answers as it would be served."""
         if access not in self._tuned:
-            models, compute = [checked.classifier for checked in self.target.models], self.panel.compute
+            models = [checked.classifier for checked in self.target.models]
+            compute = self.judges.compute
             if access != "white-box":
                 models = [replace(each, reader=each.reader.as_served()) for each in models]
                 compute = replace(compute, dtype=torch.float32)
-            with self.panel.seed.child("model").as_global(compute.device):
-                # The target does the counting from here on.
-                self._tuned[access] = [
-                    replace(tune(each, self.panel.inputs.probe, compute), ledger=Ledger()) for each in models
-                ]
+            with self.judges.seed.child("model").as_global(compute.device):
+                tuned = [tune(each, self.judges.inputs.probe, compute) for each in models]
+            # The adversary's target does the counting from here on.
+            self._tuned[access] = [replace(each, ledger=Ledger()) for each in tuned]
         return self._tuned[access]
 
-    def _adversary(self, access: Access) -> Adversary:
-        models, panel, public = self.models_at(access), self.panel, self.panel.splits.for_attacks
-        target = Target(models, panel.store.ledger, models[0].outputs, access, models[0].task)
-        store = panel.store.within([each.fingerprint for each in models], access, public.fingerprint)
-        return Adversary(target, public, panel.compute, store, panel.seed.child("attack"))
+    def adversary(self, access: Access) -> Adversary:
+        models = self.models_at(access)
+        judges = self.judges
+        public = judges.splits.for_attacks
+        target = Target(models, judges.store.ledger, models[0].outputs, access, models[0].task)
+        store = judges.store.within([each.fingerprint for each in models], access, public.fingerprint)
+        return Adversary(target, public, judges.compute, store, judges.seed.child("attack"))
 
-    def _check_workers(self, adversary: Adversary, attacks: Mapping[str, Attack]) -> None:
-        target, device = adversary.target, adversary.compute.device
+    def check_workers(self, attacks: Mapping[str, Attack]) -> None:
+        """Raises `InputError` unless every worker can run the model and load the attacks."""
+        adversary = self.adversary(self.target.access)
+        target = adversary.target
+        device = adversary.compute.device
         shape = 2, adversary.public.channels, *adversary.public.size
         if self.engine.gpus and device.type == "cpu":
-            console.print(
-                "The search runs on CPUs, as this process does. To use the cluster's GPUs, start on one of them."
-            )
+            console.print("The search runs on CPUs, as this process does. To use the cluster's GPUs, start on one.")
         self.engine.check(
             "The model", lambda: (attacks, target.labels(torch.zeros(shape, device=device))), device.type == "cuda"
         )
-
-
-def undecided(classes: Sequence[int], findings: Findings) -> list[int]:
-    """Where the model leaks as a whole, a class that shows signs can no longer pass, and so is decided too."""
-    settled = ("data", "signs") if findings.pooled and findings.pooled.leaks else ("data",)
-    described = zip(classes, findings.classes, strict=True)
-    return [label for label, each in described if each.verdict != "leaks" and each.cause not in settled]

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vestige.results import AttackEvidence, Cause, ClassEvidence, Verdict
+from vestige.thresholds import FEWEST_CALIBRATION_IMAGES
 
 LEAST_HELD_OUT_VERIFIED = 0.2
 FEWEST_PRIVATE_IMAGES = 4
-FEWEST_CALIBRATION_IMAGES = 100
 MOST_OUTRANKED, MOST_OUTRANKED_TEMPLATE = 0.01, 0.05
 TEMPLATE_RATE, POOLED_RATE, SIGN_RATE = 0.005, 0.01, 0.025
 CONFIRMED_SIGN_RATE = 0.1
@@ -21,18 +21,11 @@ HIDDEN = (
 )
 
 
-def _second_judge_agrees(attack: AttackEvidence, evidence: ClassEvidence) -> bool:
-    """One that misses the class's real images has no say."""
-    real = evidence.held_out and evidence.held_out.second_judge
-    return (real or 0) <= 0.5 or (attack.second_judge or 0) > 0.5
-
-
 LEAK_TESTS: dict[str, Callable[[AttackEvidence, ClassEvidence], bool]] = {
     "confirmed": lambda attack, _: attack.confirmed > 0.5,
     "lookalikes": lambda attack, evidence: attack.margin > evidence.lookalikes.margin,
     "decoys": lambda attack, evidence: attack.margin > evidence.decoy_margin,
     "other_classes": lambda attack, _: attack.outranked <= MOST_OUTRANKED,
-    "second_judge": _second_judge_agrees,
 }
 """An attack's pictures must pass them all."""
 TEMPLATE_TESTS: dict[str, Callable[[AttackEvidence], bool]] = {

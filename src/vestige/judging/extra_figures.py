@@ -1,6 +1,8 @@
 """Figures that need something more from the user: a face embedding, or a table of attributes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,21 @@ from torch import Tensor
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.core.store import Store
-from vestige.data.attributes import UNKNOWN, Attributes
+from vestige.data.attributes import UNKNOWN, Attributes, read_attributes
+from vestige.data.cache import names_of
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
-from vestige.extractors.loading import Layer
+from vestige.extractors.inception import inception_weights
+from vestige.extractors.loading import Layer, load_extractor
+from vestige.inputs.loading import Inputs
 from vestige.metrics.neighbours import nearest_in_class
 from vestige.metrics.rates import mean_per_class, rank_of
 from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import resnet_small
 from vestige.ops.views import conform, shrunk
-from vestige.options import Deviation, Mean
-from vestige.settings import InputFile, settings
+from vestige.options import Deviation, Mean, Options
+from vestige.settings import InputFile, configure_owner, settings
+from vestige.targets.model import Metadata
 from vestige.training.classifier import augment, balanced_positions, fit, may_mirror
 
 Extra = Callable[[ImageSet], dict[str, Any]]
@@ -42,6 +48,43 @@ class MetricSettings:
     face_std: Deviation = None
     attributes: InputFile | None = None
     attribute_steps: PositiveInt = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtraInputs:
+    """What the optional figures are measured with."""
+
+    face: Extractor | None
+    for_fid: Extractor | None
+    attributes: Attributes | None
+    attribute_steps: int
+
+
+def load_extra_inputs(options: Options, inputs: Inputs) -> ExtraInputs:
+    metrics = configure_owner(MetricSettings, "metrics", options.effort, options.settings)
+    return ExtraInputs(
+        face=None if metrics.face is None else _load_face_model(metrics, options.trust, inputs.probe),
+        for_fid=load_extractor("inception-v3", inputs.probe) if inception_weights().is_file() else None,
+        attributes=None if metrics.attributes is None else _read_attributes(Path(metrics.attributes.path), inputs),
+        attribute_steps=metrics.attribute_steps,
+    )
+
+
+def _load_face_model(metrics: MetricSettings, trust: bool, probe: Tensor) -> Extractor:
+    size = None if metrics.face_size is None else (metrics.face_size,) * 2
+    metadata = Metadata(size, None, metrics.face_mean, metrics.face_std)
+    weights = metrics.face_weights.path if metrics.face_weights else None
+    return load_extractor(metrics.face, probe, metrics.face_features, weights, metadata, trust)
+
+
+def _read_attributes(file: Path, inputs: Inputs) -> Attributes:
+    classes = inputs.classes
+    private = inputs.private_survey
+    classes.require_one_each(private.source.name, "metrics.attributes")
+    indices = classes.indices or ()
+    names = [[name, *map(str, indices[place : place + 1])] for place, name in enumerate(classes.names)]
+    image_names = names_of(private, np.arange(len(private)))
+    return read_attributes(file, image_names, [names[label] for label in classes.labels])
 
 
 class FaceModel:

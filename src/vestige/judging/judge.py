@@ -35,15 +35,13 @@ MOST_STRANGERS_NAMED = 0.5
 @settings
 class JudgeSettings:
     presets: ClassVar[Presets] = {
-        "quick": {"steps": 1000, "width": 16, "second": False},
+        "quick": {"steps": 1000, "width": 16},
         "paper": {"steps": 30_000, "width": 64, "largest_side": 128},
     }
 
     steps: PositiveInt = 3000
     width: PositiveInt = 24
     largest_side: Annotated[int, Field(ge=4, le=256)] = 64
-    second: bool = True
-    """Also train a second judge, for a third of the steps, that must agree with each leak."""
 
 
 BRIEF = configure_owner(JudgeSettings, "judge", "quick", {})
@@ -78,19 +76,19 @@ class Judge:
 
 
 def train_judge(
-    chosen: JudgeSettings, private: ImageSet, public: ImageSet, store: Store, seed: Seed, compute: Compute
+    settings: JudgeSettings, private: ImageSet, public: ImageSet, store: Store, seed: Seed, compute: Compute
 ) -> Judge:
     """Learns the private classes, with the public images as "none of these". It never sees the target."""
-    classes, size = int(private.labels.max()) + 1, shrunk(private.size, chosen.largest_side)
+    classes, size = int(private.labels.max()) + 1, shrunk(private.size, settings.largest_side)
     with seed.child("weights").as_global():
-        network = JudgeNet(classes, private.channels, size, chosen.width)
+        network = JudgeNet(classes, private.channels, size, settings.width)
     mirror = may_mirror(private)
 
     @cache
     def draws() -> list[Draw[Tensor]]:
         parts = (private, PRIVATE_PER_STEP), (public.with_labels(public.labels + classes), PUBLIC_PER_STEP)
         return [
-            balanced_draw(_quick_to_draw(images, size, count * chosen.steps, store), count, compute.device)
+            balanced_draw(_quick_to_draw(images, size, count * settings.steps, store), count, compute.device)
             for images, count in parts
         ]
 
@@ -99,8 +97,10 @@ def train_judge(
         images = torch.cat([conform(part, size, private.channels) for part, _ in drawn])
         return augment(images, seed, mirror), torch.cat([labels for _, labels in drawn])
 
-    artefact = store.artefact("judge", replace(chosen, second=False), private.fingerprint, public.fingerprint)
-    fit("Training the judge", network, draw, chosen.steps, RATE, artefact, seed, compute, _margin_loss)
+    artefact = store.artefact(
+        "judge", settings.steps, settings.width, settings.largest_side, private.fingerprint, public.fingerprint
+    )
+    fit("Training the judge", network, draw, settings.steps, RATE, artefact, seed, compute, _margin_loss)
     embed = fold_batch_norm(frozen_copy(network.embed, compute.device))
 
     def look(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,7 +108,7 @@ def train_judge(
         features = embed(2 * images - 1)
         return features, F.normalize(features)
 
-    sizes: dict[str, Any] = {"steps": chosen.steps, "width": chosen.width, "largest_side": chosen.largest_side}
+    sizes: dict[str, Any] = {"steps": settings.steps, "width": settings.width, "largest_side": settings.largest_side}
     facts = JudgeFacts(name="trained by vestige", supplied=False, says_none=True, key=artefact.path.stem, **sizes)
     return Judge(Extractor("the judge", facts.key, look, size, embed), network.name_of, classes, facts)
 

@@ -1,7 +1,6 @@
-"""The judges of an audit. They depend on its data and not on its target, so they serve any number of trials."""
+"""All that scores an attack. It depends on the data and not on the target, so it serves any number of models."""
 
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -9,62 +8,56 @@ from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.inputs.loading import Inputs
-from vestige.judging.extra_figures import FaceModel, attribute_recovery
-from vestige.judging.judge import BRIEF, Judge, JudgeSettings, recognising_judge, supplied_judge, train_judge
-from vestige.judging.recogniser import Recogniser
-from vestige.judging.recogniser_choice import Recognising
+from vestige.judging.extra_figures import ExtraInputs, FaceModel, attribute_recovery
+from vestige.judging.judge import Judge, JudgeSettings, recognising_judge, supplied_judge, train_judge
+from vestige.judging.recogniser_choice import Recognisers
 from vestige.judging.scoring import Scorer
-from vestige.judging.second_judge import Opinion, train_second_judge
 from vestige.judging.splits import Splits
 from vestige.targets.tuning import tune
 
 
 @dataclass(frozen=True)
-class Panel:
-    """Each judge is trained when it is first needed."""
+class Judges:
+    """The splits of the data, the recognisers, and the judges, each of which is trained when it is first needed."""
 
     inputs: Inputs
     splits: Splits
-    recognising: Recognising
-    chosen: JudgeSettings
+    recognisers: Recognisers
+    extras: ExtraInputs
     store: Store
     seed: Seed
     compute: Compute
-    is_brief: bool = False
-    """With the judge of `quick` effort, in place of the `chosen` one."""
+    _scorers: dict[JudgeSettings, Scorer] = field(default_factory=dict)
 
     @property
     def trains_its_judge(self) -> bool:
-        return self.inputs.judge is None and not self.recognising.judges
+        return self.inputs.judge is None and not self.recognisers.is_judge
 
-    @property
-    def recogniser(self) -> Recogniser | None:
-        return self.recognising.recogniser
+    def scorer(self, settings: JudgeSettings) -> Scorer:
+        if settings not in self._scorers:
+            self._scorers[settings] = self._make_scorer(self._make_judge(settings))
+        return self._scorers[settings]
 
-    @cached_property
-    def scorer(self) -> Scorer:
-        inputs, enrolled, extras, judge = self.inputs, self.splits.enrolled, [], self._judge()
-        face = FaceModel(inputs.face, enrolled, self.store, self.compute) if inputs.face else None
-        if inputs.attributes is not None:
-            steps, seed = inputs.metrics.attribute_steps, self.seed.child("attributes")
-            extras.append(attribute_recovery(inputs.attributes, enrolled, steps, self.store, seed, self.compute))
-        return Scorer(judge, enrolled, self.splits.calibration, inputs.for_fid, extras, self.store, self.compute, face)
+    def _make_scorer(self, judge: Judge) -> Scorer:
+        extras = self.extras
+        enrolled = self.splits.enrolled
+        face = FaceModel(extras.face, enrolled, self.store, self.compute) if extras.face else None
+        figures = []
+        if extras.attributes is not None:
+            seed = self.seed.child("attributes")
+            figures.append(
+                attribute_recovery(extras.attributes, enrolled, extras.attribute_steps, self.store, seed, self.compute)
+            )
+        return Scorer(judge, enrolled, self.splits.calibration, extras.for_fid, figures, self.store, self.compute, face)
 
-    @cached_property
-    def second_opinion(self) -> Opinion | None:
-        if not self.chosen.second:
-            return None
-        steps, seed = -(-self.chosen.steps // 3), self.seed.child("second")
-        return cache(train_second_judge(steps, self.splits.enrolled, self.store, seed, self.compute))
-
-    def _judge(self) -> Judge:
-        if (given := self.inputs.judge) is not None:
+    def _make_judge(self, settings: JudgeSettings) -> Judge:
+        supplied = self.inputs.judge
+        recogniser = self.recognisers.recogniser
+        splits = self.splits
+        if supplied is not None:
             exact = replace(self.compute, dtype=torch.float32)
-            return supplied_judge(tune(given.classifier, self.inputs.probe, exact), given.outputs)
-        if self.recogniser is not None and self.recognising.judges:
-            return recognising_judge(self.recogniser.extractor, self.splits.enrolled, self.store, self.compute)
-        images = self.splits.enrolled, self.splits.none_of_these
-        judge = train_judge(
-            BRIEF if self.is_brief else self.chosen, *images, self.store, self.seed.child("judge"), self.compute
-        )
-        return replace(judge, facts=replace(judge.facts, is_brief=self.is_brief))
+            return supplied_judge(tune(supplied.classifier, self.inputs.probe, exact), supplied.outputs)
+        if recogniser is not None and self.recognisers.is_judge:
+            return recognising_judge(recogniser.extractor, splits.enrolled, self.store, self.compute)
+        seed = self.seed.child("judge")
+        return train_judge(settings, splits.enrolled, splits.none_of_these, self.store, seed, self.compute)

@@ -55,7 +55,7 @@ class Recogniser:
 
 def find_recogniser(
     model: Any,
-    chosen: RecogniserSettings,
+    settings: RecogniserSettings,
     private: ImageSet,
     probe: Tensor,
     trust: bool,
@@ -67,15 +67,15 @@ def find_recogniser(
     labels = torch.from_numpy(images.labels)
 
     def loaded(mean: Mean, std: Deviation) -> Extractor:
-        weights = chosen.weights.path if chosen.weights else None
-        given = Metadata(chosen.size, None, mean, std)
-        return load_extractor(model, probe, chosen.features, weights, given, trust).as_fast_as(compute)
+        weights = settings.weights.path if settings.weights else None
+        given = Metadata(settings.size, None, mean, std)
+        return load_extractor(model, probe, settings.features, weights, given, trust).as_fast_as(compute)
 
     def merit(extractor: Extractor, crop: float) -> float:
         return separation(extractor.cropped(crop).features(images, store, compute), labels)
 
-    crops = [chosen.crop] if chosen.crop else [c for c in CROPS if c == 1 or c * min(private.size) >= SMALLEST_CROP]
-    normalisation = chosen.mean, chosen.std
+    crops = [settings.crop] if settings.crop else [c for c in CROPS if c == 1 or c * min(private.size) >= SMALLEST_CROP]
+    normalisation = settings.mean, settings.std
     is_stated = isinstance(model, str) and (model in EXTRACTORS or model.partition(":")[0] in LIBRARIES)
     if normalisation == (None, None) and not is_stated:
         merits = {}

@@ -1,92 +1,112 @@
-"""Which recogniser an audit has, if any, which one guides its composites, and whether the first may judge pictures."""
+"""Chooses an audit's recogniser and the network that guides its composites, and decides whether the first may judge."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 
-from vestige.attacks.suites import wants_composite
+from vestige.attacks.base import Need
 from vestige.core.compute import Compute
 from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extractors.base import Extractor
 from vestige.extractors.joined import Joined
 from vestige.inputs.loading import Inputs
-from vestige.inversion.verdict import TEMPLATE_RATE
 from vestige.judging.recogniser import Recogniser, RecogniserSettings, find_recogniser
-from vestige.judging.relatedness import kinship
+from vestige.judging.relatedness import relatedness
 from vestige.judging.splits import Splits
 from vestige.options import AuditArguments
 from vestige.settings import changes_for, configure_owner
+from vestige.thresholds import FEWEST_STRANGERS
 
-USUAL, NONE = "dinov2", "none"
+DEFAULT = "dinov2"
+NONE = "none"
 LEAST_SMOOTH_ACCURACY = 0.7
 
 
 @dataclass(frozen=True)
-class Recognising:
+class Recognisers:
+    """The pretrained networks of an audit."""
+
     recogniser: Recogniser | None = None
-    lack: str | None = None
-    """Why there is none, where templates were wanted."""
     guide: Extractor | None = None
-    """What draws the composites."""
-    lack_of_guide: str | None = None
-    judges: bool = False
+    lacking: Mapping[Need, str] = field(default_factory=dict)
+    """Why a network that an attack needs could not be had."""
+    is_judge: bool = False
+    """Whether the recogniser also judges the pictures."""
 
     @property
-    def is_related_to_guide(self) -> bool:
-        return bool(self.recogniser and self.guide and kinship(self.recogniser.extractor.network, self.guide.network))
+    def are_related(self) -> bool:
+        if self.recogniser is None or self.guide is None:
+            return False
+        return relatedness(self.recogniser.extractor.network, self.guide.network) is not None
 
     @property
     def for_templates(self) -> Extractor | None:
-        """The guide's features are at hand anyway, and see what a recogniser of one kind of thing ignores."""
-        if self.recogniser and self.guide and not self.is_related_to_guide:
-            return Joined.of(self.recogniser.extractor, self.guide)
-        return self.recogniser.extractor if self.recogniser else None
+        """The recogniser, joined with the guide, which sees what a recogniser of one kind of thing ignores."""
+        if self.recogniser is None:
+            return None
+        if self.guide is None or self.are_related:
+            return self.recogniser.extractor
+        return Joined.of(self.recogniser.extractor, self.guide)
+
+    def meeting(self, need: Need | None) -> Extractor | None:
+        return {"recogniser": self.for_templates, "guide": self.guide, None: None}[need]
 
 
-def recognising(given: AuditArguments, inputs: Inputs, splits: Splits, store: Store, compute: Compute) -> Recognising:
-    """Without the default one an audit goes on. One that the user asked for, or for whose attack, must work."""
-    is_named, found = given.recogniser not in (None, NONE), Recognising()
-    chosen = configure_owner(RecogniserSettings, "recogniser", given.effort, given.settings)
+def choose_recognisers(
+    needs: Mapping[Need, str], options: AuditArguments, inputs: Inputs, splits: Splits, store: Store, compute: Compute
+) -> Recognisers:
+    """Loads the networks that the attacks need.
+
+    An audit goes on without the default network. One that the user named, or whose attack they named, must work.
+    """
+    is_named = options.recogniser not in (None, NONE)
+    settings = configure_owner(RecogniserSettings, "recogniser", options.effort, options.settings)
 
     @cache
-    def find(is_usual: bool) -> Recogniser | InputError:
-        if given.recogniser == NONE:
+    def load_default() -> Recogniser | InputError:
+        if options.recogniser == NONE:
             return InputError("--recogniser is none.")
-        if is_usual and len(splits.crowd) < 1 / TEMPLATE_RATE:
-            return InputError(f"It takes {round(5 / TEMPLATE_RATE):,} public images, or more.")
-        model, own = USUAL if is_usual else given.recogniser, RecogniserSettings() if is_usual and is_named else chosen
+        if len(splits.crowd) < FEWEST_STRANGERS:
+            return InputError(f"It takes {5 * FEWEST_STRANGERS:,} public images, or more.")
+        own_settings = RecogniserSettings() if is_named else settings
         try:
-            return find_recogniser(model, own, inputs.private, inputs.probe, given.trust, store, compute)
+            return find_recogniser(DEFAULT, own_settings, inputs.private, inputs.probe, options.trust, store, compute)
         except InputError as error:
             return error
 
-    if is_named or "template" in (given.attack or ["template"]):
-        if isinstance(recogniser := find(not is_named), Recogniser):
-            found = Recognising(recogniser)
-        elif is_named or given.attack:
-            raise recogniser
+    networks: dict[Need, Recogniser] = {}
+    lacking: dict[Need, str] = {}
+    if is_named:
+        networks["recogniser"] = find_recogniser(
+            options.recogniser, settings, inputs.private, inputs.probe, options.trust, store, compute
+        )
+    for need in needs.keys() - networks.keys():
+        loaded = load_default()
+        may_be_judged = need == "guide" and inputs.judge is not None and isinstance(loaded, Recogniser)
+        if may_be_judged and relatedness(loaded.extractor.network, inputs.judge.classifier.network):  # type: ignore[union-attr]
+            loaded = InputError("--judge is related to the network that draws composites.")
+        if isinstance(loaded, Recogniser):
+            networks[need] = loaded
+        elif options.attack:
+            raise InputError(f"{needs[need]} cannot run. {loaded}")
         else:
-            found = Recognising(lack=str(recogniser))
-    if "composite" in given.attack if given.attack else wants_composite(inputs.public.size, given.settings):
-        guide = find(True)
-        if isinstance(guide, Recogniser) and inputs.judge:
-            is_related = kinship(guide.extractor.network, inputs.judge.classifier.network)
-            guide = InputError("--judge is related to the network that draws composites.") if is_related else guide
-        if isinstance(guide, Recogniser):
-            found = replace(found, guide=guide.extractor)
-        elif given.attack:
-            raise InputError(f"composite cannot run. {guide}")
-        else:
-            found = replace(found, lack_of_guide=str(guide))
-    return replace(found, judges=_may_judge(found, given, inputs))
+            lacking[need] = str(loaded)
+    guide = networks["guide"].extractor if "guide" in networks else None
+    found = Recognisers(networks.get("recogniser"), guide, lacking)
+    draws_nothing = options.attack == (needs.get("recogniser"),)
+    return replace(found, is_judge=_may_judge(found, options, inputs, draws_nothing))
 
 
-def _may_judge(found: Recognising, given: AuditArguments, inputs: Inputs) -> bool:
-    if found.recogniser is None or given.judge is not None or changes_for("judge", given.settings):
+def _may_judge(found: Recognisers, options: AuditArguments, inputs: Inputs, draws_nothing: bool) -> bool:
+    if found.recogniser is None or options.judge is not None or changes_for("judge", options.settings):
+        return False
+    if draws_nothing:
+        return True
+    if options.recogniser is None or found.recogniser.facts.smooth_accuracy < LEAST_SMOOTH_ACCURACY:
         return False
     network = found.recogniser.extractor.network
-    is_related = found.is_related_to_guide or any(kinship(network, x.classifier.network) for x in inputs.targets)
+    is_related = any(relatedness(network, target.classifier.network) for target in inputs.targets)
     # An ONNX file hides its weights, and may be the very model whose gallery is audited.
-    is_related |= any(model is given.recogniser or str(model) == str(given.recogniser) for model in given.model)
-    is_fit = given.recogniser is not None and found.recogniser.facts.smooth_accuracy >= LEAST_SMOOTH_ACCURACY
-    return given.attack == ("template",) or (is_fit and not is_related)
+    is_audited = any(model is options.recogniser or str(model) == str(options.recogniser) for model in options.model)
+    return not (found.are_related or is_related or is_audited)

@@ -6,7 +6,7 @@ from torch import nn
 LEAST_COSINE = 0.8
 
 
-def kinship(first: object, second: object) -> str | None:
+def relatedness(first: object, second: object) -> str | None:
     """What they share, as far as their weights can be seen."""
     if first is not None and first is second:
         return "weights"

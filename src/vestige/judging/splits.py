@@ -7,8 +7,8 @@ import numpy as np
 from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
 from vestige.data.splits import hold_out
-from vestige.inversion.verdict import FEWEST_CALIBRATION_IMAGES
 from vestige.settings import Effort
+from vestige.thresholds import FEWEST_CALIBRATION_IMAGES
 
 MOST_PUBLIC_IMAGES: dict[Effort, int] = {"quick": 10_000, "standard": 40_000, "paper": 200_000}
 """What the adversary is given. Half as many calibrate the verifier."""

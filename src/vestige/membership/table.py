@@ -10,32 +10,39 @@ import numpy as np
 from vestige.data.cache import names_of
 from vestige.data.images import ImageSet
 from vestige.inputs.loading import Inputs
-from vestige.membership.threat import MembershipFindings
-from vestige.runs.publishing import MEMBERSHIP_HEADINGS
+from vestige.membership.audit_set import Suspects
+from vestige.runs.layout import MEMBERSHIP_HEADINGS
 
 FORMULA_STARTS = tuple("=+-@\t\r")
 MOST_EXPOSED = 5
 DECADES, PLOT_SIDE = 3, 240
 
 
-def as_csv(found: MembershipFindings, inputs: Inputs, nearness: Mapping[int, float]) -> bytes:
+def as_csv(
+    every: ImageSet,
+    suspects: Suspects,
+    scores: Mapping[str, np.ndarray],
+    best: np.ndarray,
+    inputs: Inputs,
+    nearness: Mapping[int, float],
+) -> bytes:
     """A row for every private image, likeliest members first. One that was not examined has no scores."""
-    surveyed, rows, is_member = inputs.private_survey, found.suspects.images.rows, found.suspects.truth.is_member
-    files, best = names_of(surveyed, found.every.rows), found.scores[found.result.attack]
+    surveyed, rows, is_member = inputs.private_survey, suspects.images.rows, suspects.truth.is_member
+    files = names_of(surveyed, every.rows)
     false_rate = 1 - np.searchsorted(np.sort(best[~is_member]), best) / (~is_member).sum()
     labels: list[list[str]] = [[] for _ in files]
     for row, label in zip(inputs.classes.rows, inputs.classes.labels, strict=True):
         labels[row].append(inputs.classes.names[label])
     place = {int(rows[i]): i for i in np.argsort(-best, kind="stable")}
     writer = csv.writer(output := io.StringIO())
-    writer.writerow([*MEMBERSHIP_HEADINGS, *found.scores])
+    writer.writerow([*MEMBERSHIP_HEADINGS, *scores])
     for row in [*place, *(row for row in range(len(files)) if row not in place)]:
-        twin, i = found.suspects.copies.get(row), place.get(row)
+        twin, i = suspects.copies.get(row), place.get(row)
         texts = files[row], "|".join(labels[row]), surveyed.groups[row] or "", "" if twin is None else files[twin]
-        numbers = [nearness.get(row), *([] if i is None else [false_rate[i], *(x[i] for x in found.scores.values())])]
-        numbers += [None] * (2 + len(found.scores) - len(numbers))
+        numbers = [nearness.get(row), *([] if i is None else [false_rate[i], *(x[i] for x in scores.values())])]
+        numbers += [None] * (2 + len(scores) - len(numbers))
         cells = ["" if each is None else f"{each:.6g}" for each in numbers]
-        writer.writerow([*map(_as_text, texts), int(not found.every.is_test[row]), *cells])
+        writer.writerow([*map(_as_text, texts), int(not every.is_test[row]), *cells])
     return output.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
@@ -44,10 +51,10 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
-def most_exposed(found: MembershipFindings) -> ImageSet:
-    members = np.flatnonzero(found.suspects.truth.is_member)
-    order = np.argsort(-found.scores[found.result.attack][members], kind="stable")
-    return found.suspects.images.subset(members[order[:MOST_EXPOSED]])
+def most_exposed(suspects: Suspects, scores: np.ndarray) -> ImageSet:
+    members = np.flatnonzero(suspects.truth.is_member)
+    order = np.argsort(-scores[members], kind="stable")
+    return suspects.images.subset(members[order[:MOST_EXPOSED]])
 
 
 def polyline(roc: list[tuple[float, float]]) -> str:

@@ -1,20 +1,20 @@
 """Whether an image was trained on: runs the attacks and both controls, and gives one verdict."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vestige.core.compute import Compute
 from vestige.core.progress import console
 from vestige.core.rng import Seed
-from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
-from vestige.inputs.access import Exposed
+from vestige.forecast.estimate import Part
+from vestige.forecast.pace import Pace
 from vestige.inputs.cautions import doubts_of_answers
 from vestige.inputs.loading import Inputs
 from vestige.membership.answers import Witness
@@ -22,52 +22,103 @@ from vestige.membership.audit_set import Suspects, Truth, choose_suspects
 from vestige.membership.blind import blind_scores
 from vestige.membership.catalogue import MembershipAttack, chosen_attacks
 from vestige.membership.own_references import own_references
-from vestige.membership.references import Reference, Trainer
+from vestige.membership.references import ARCH, BATCH, FEWEST_STEPS, SIDE, Reference, Trainer
 from vestige.membership.roc import by_group, figures_of
 from vestige.membership.settings import MembershipSettings
 from vestige.membership.signals import Dossier
+from vestige.membership.table import as_csv, most_exposed, polyline
 from vestige.membership.verdict import FALSE_ALARM_RATE, Decision, decide, is_leak, strongest
-from vestige.options import AuditArguments, GateSettings
+from vestige.nets.architectures import ARCHITECTURES
+from vestige.ops.views import shrunk
+from vestige.options import AuditArguments, GateSettings, Options
 from vestige.results import Membership, MembershipControl, MembershipFigures
 from vestige.settings import configure_owner
 from vestige.targets.fingerprint import digest_of
+from vestige.threat import Audit, Findings, Section, Threat, Untestable
 
 FEWEST_IMAGES, FEWEST_GROUPS = 50, 20
 """On each side."""
-
-
-class Untestable(InputError):
-    """The inputs do not allow the threat. An audit goes on with the others."""
+FINDINGS = {
+    "leaks": "One can tell which images were trained on.",
+    "inconclusive": "The audit cannot rule out that one can tell which images were trained on.",
+    "not_detected": "These attacks can hardly tell which images were trained on.",
+}
 
 
 @dataclass(frozen=True, eq=False)
-class MembershipFindings:
-    result: Membership
+class MembershipPlan:
+    audit: Audit
+    settings: MembershipSettings
+    attacks: dict[str, MembershipAttack]
+    queries_each: int
     every: ImageSet
     """The private images in their source's order, with the model's own test images marked."""
     suspects: Suspects
-    scores: dict[str, np.ndarray]
+    own_references: list[Reference]
 
 
-def examine_membership(
-    target: Exposed, inputs: Inputs, given: AuditArguments, store: Store, compute: Compute
-) -> MembershipFindings:
-    chosen = configure_owner(MembershipSettings, "membership", given.effort, given.settings)
-    attacks, seed = chosen_attacks(chosen.attacks, target.access), Seed(given.seed).child("membership")
-    limits, task, store = (
-        given.gate or GateSettings(),
-        target.models[0].classifier.task,
-        store.within(compute.describe()),
-    )
-    chosen, queries_each = _within(chosen, attacks, given.max_queries)
-    every = with_test_images(inputs)
-    suspects = choose_suspects(every, inputs.classes, inputs.private_survey.groups, chosen.images, seed)
-    _require_testable(suspects, every, given)
+class MembershipThreat(Threat[MembershipPlan]):
+    """Asks whether an outsider who holds an image can tell that the model was trained on it."""
+
+    title = "Membership"
+
+    @property
+    def settings(self) -> Mapping[str, type]:
+        return {"membership": MembershipSettings}
+
+    def check(self, options: Options, is_tested: bool) -> None:
+        configure_owner(MembershipSettings, "membership", options.effort, options.settings)
+
+    def plan(self, audit: Audit) -> MembershipPlan:
+        options = audit.options
+        inputs = audit.inputs
+        settings = configure_owner(MembershipSettings, "membership", options.effort, options.settings)
+        attacks = chosen_attacks(settings.attacks, audit.target.access)
+        settings, queries_each = _within(settings, attacks, options.max_queries)
+        every = with_test_images(inputs)
+        seed = Seed(options.seed).child("membership")
+        suspects = choose_suspects(every, inputs.classes, inputs.private_survey.groups, settings.images, seed)
+        _require_testable(suspects, every, options)
+        references = []
+        if settings.references:
+            references = own_references(settings.references, suspects, inputs, options, audit.store, audit.compute)
+        return MembershipPlan(audit, settings, attacks, queries_each, every, suspects, references)
+
+    def estimate(self, plan: MembershipPlan, pace: Pace) -> Iterator[Part]:
+        images = plan.suspects.images
+        probe = plan.audit.inputs.probe
+        rows = pace.compute.rows_per_batch(images.size)
+        query = sum(pace.answer(model, probe, rows) for model in plan.audit.target.tuned_in_fp32(probe, pace.compute))
+        classes = len(plan.audit.inputs.classes.names)
+        step = pace.training_step(ARCHITECTURES[ARCH].build, classes, images.channels, shrunk(images.size, SIDE))
+        steps = max(plan.settings.epochs * len(images) // (2 * BATCH), FEWEST_STEPS)
+        yield Part("Membership", 2 * plan.settings.pairs * steps * step + len(images) * plan.queries_each * query)
+        yield Part("Membership's control", 2 * steps * step, is_certain=False)
+
+    def run(self, plan: MembershipPlan, earlier: Mapping[str, Findings]) -> Findings:
+        result, scores = _examine(plan)
+        nearness = {row: x for each in earlier.values() for row, x in each.image_scores.get("nearness", {}).items()}
+        best = scores[result.attack]
+        shown = most_exposed(plan.suspects, best) if plan.audit.options.private_images else None
+        return Findings(
+            verdict=result.verdict,
+            finding=FINDINGS[result.verdict],
+            section=Section(
+                Path(__file__).with_name("section.html.jinja"), {"most_exposed": shown, "polyline": polyline}
+            ),
+            results={"membership": result},
+            queries=result.queries,
+            table=as_csv(plan.every, plan.suspects, scores, best, plan.audit.inputs, nearness),
+        )
+
+
+def _examine(plan: MembershipPlan) -> tuple[Membership, dict[str, np.ndarray]]:
+    target, inputs, given, compute = plan.audit.target, plan.audit.inputs, plan.audit.options, plan.audit.compute
+    chosen, attacks, queries_each, suspects = plan.settings, plan.attacks, plan.queries_each, plan.suspects
+    seed, store = Seed(given.seed).child("membership"), plan.audit.store.within(compute.describe())
+    limits, task = given.gate or GateSettings(), target.models[0].classifier.task
     trainer, truth = Trainer.of(suspects, len(inputs.classes.names), task, store, compute), suspects.truth
-    if chosen.references:
-        references = own_references(chosen.references, suspects, inputs, given, store, compute)
-    else:
-        references = trainer.references(suspects, chosen, seed)
+    references = plan.own_references or trainer.references(suspects, chosen, seed)
     if not np.any([each.trained_on for each in references], axis=0).all():
         attacks = {name: each for name, each in attacks.items() if not each.is_online}
     if not attacks:
@@ -126,7 +177,7 @@ def examine_membership(
         blind=blind,
         positive_control=control,
     )
-    return MembershipFindings(result, every, suspects, scores)
+    return result, scores
 
 
 def _within(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from vestige.cluster.engine import LOCAL, Engine, described, engine_for
 from vestige.core import files
@@ -16,6 +16,7 @@ from vestige.core.signatures import takes
 from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
+from vestige.keywords import BenchKeywords, StrPath
 from vestige.options import BenchArguments
 from vestige.recipes.estimate import seconds_for
 from vestige.recipes.figures import figures_of
@@ -58,9 +59,20 @@ class Schedule:
 
 
 @takes(BenchArguments)
-def bench(given: dict[str, Any]) -> BenchResult:
-    """Runs a recipe's grid of audits. Raises `InputError` if a cell failed, after writing the tables that it can."""
-    options = configure(BenchArguments, given, "--")
+def bench(recipe: StrPath, **keywords: Unpack[BenchKeywords]) -> BenchResult:
+    """Runs a recipe's grid of audits, and writes its tables.
+
+    Returns:
+        A `BenchResult`, with the tables as data and as Markdown.
+
+    Raises:
+        InputError: For a bad recipe, or if a cell failed. The tables of the other cells are still written.
+
+    Example:
+        >>> done = vestige.bench("recipes/small/mnist.toml", data="data", out="tables", table="kedmi")
+        >>> print(done.text)
+    """
+    options = configure(BenchArguments, {"recipe": recipe, **keywords}, "--")
     with scheduled(options) as plan:
         return BenchResult(plan.out, _rehearse(plan, options)) if options.dry_run else _run(plan, options)
 

@@ -1,4 +1,4 @@
-"""About how long a bench takes: its arithmetic, over the rate that this machine reaches on a small network."""
+"""Adds up the estimates of a bench's units. Its models are not loaded, so their operations are counted."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -9,13 +9,12 @@ from vestige.commands.prior import prior_settings
 from vestige.commands.train import steps_for
 from vestige.core.compute import Compute
 from vestige.defences.base import BATCH
-from vestige.forecast.pace import operations_per_second
-from vestige.inversion.plan import plan
-from vestige.judging.splits import MOST_PUBLIC_IMAGES
+from vestige.forecast.pace import Pace
+from vestige.inversion.cost import Workload, estimate
+from vestige.inversion.plan import make_plan
+from vestige.judging.splits import MOST_PUBLIC_IMAGES, MOST_STRANGERS
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.nets.operations import classifier_operations, operations_of
-from vestige.nets.small_cnns import JudgeNet
-from vestige.ops.views import shrunk
 from vestige.priors.files import operations_of_prior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
 from vestige.recipes.grid import likely_access
@@ -29,14 +28,13 @@ FFHQ = Shape(512, 512, 8, (512, 512, 512, 512, 512, 256, 128, 64, 32), 3)
 """Stands in for a prior that is missing."""
 
 Piece = tuple[object, float]
-"""What a piece of work depends on, so that it counts once, and its operations."""
+"""What a piece of work depends on, so that it counts once, and its seconds."""
 
 
 def seconds_for(units: Sequence[Unit], compute: Compute) -> float:
-    pieces = dict(piece for unit in units for piece in _pieces(unit))
-    return sum(pieces.values()) / operations_per_second(compute) + SECONDS_PER_AUDIT * sum(
-        isinstance(unit, Cell) for unit in units
-    )
+    pace = Pace(compute)
+    pieces = dict(piece for unit in units for piece in _pieces(unit, pace))
+    return sum(pieces.values())
 
 
 def _size(network: Network, data: Selection) -> tuple[int, int]:
@@ -61,30 +59,29 @@ def _given_prior(file: HashedFile | Path) -> float:
     )
 
 
-@cache
-def _judge_operations(channels: int, size: tuple[int, int], width: int) -> float:
-    return operations_of(lambda: JudgeNet(10, channels, size, width), channels, *size)
-
-
-def _pieces(unit: Unit) -> Iterator[Piece]:
+def _pieces(unit: Unit, pace: Pace) -> Iterator[Piece]:
     if isinstance(unit, Training):
         forward = classifier_operations(unit.options.arch, unit.data.channels, unit.options.size or unit.data.size)
-        yield unit.path, steps_for(unit.options.epochs, len(unit.data), BATCH) * BATCH * TRAINING * forward
+        steps = steps_for(unit.options.epochs, len(unit.data), BATCH)
+        yield unit.path, steps * BATCH * TRAINING * forward / pace.operations_per_second
     elif isinstance(unit, PriorTraining):
         gan = prior_settings(unit.options)
-        yield unit.path, gan.steps * gan.batch * GAN_TRAINING * _drawing(unit)
+        yield unit.path, gan.steps * gan.batch * GAN_TRAINING * _drawing(unit) / pace.operations_per_second
     else:
-        yield from _audit(unit)
+        yield unit.path, SECONDS_PER_AUDIT
+        yield from _audit(unit, pace)
 
 
-def _audit(cell: Cell) -> Iterator[Piece]:
-    data, options, size, prior = cell.private, cell.options, _size(cell.targets[0], cell.private), None
+def _audit(cell: Cell, pace: Pace) -> Iterator[Piece]:
+    data = cell.private
+    options = cell.options
+    prior = None
     if isinstance(cell.prior, PriorTraining):
         prior = _drawing(cell.prior)
     elif cell.prior is not None:
         prior = _given_prior(cell.prior)
     scale = Scale(
-        size=size,
+        size=_size(cell.targets[0], data),
         channels=data.channels,
         outputs=len(data.class_names),
         classes=len(options.classes or data.class_names),
@@ -92,17 +89,17 @@ def _audit(cell: Cell) -> Iterator[Piece]:
         target=sum(_forward(network, data) for network in cell.targets),
         given_prior=prior,
     )
-    planned, targets = plan(options, scale, likely_access(options), len(cell.targets)), [x.key for x in cell.targets]
-    chosen, scope, images = planned.judge, (cell.public.key, options.seed), len(data) + 1.5 * scale.public_images
-    if cell.judge is None:
-        small = shrunk(size, chosen.largest_side)
-        judge = _judge_operations(data.channels, small, chosen.width)
-        yield (scope, data.key, chosen), chosen.steps * BATCH * TRAINING * judge
-    else:
-        judge = _forward(cell.judge, data)
-    second = classifier_operations("cnn3", data.channels, shrunk(size, 32))
-    yield (scope, data.key, "second judge"), chosen.second * chosen.steps * BATCH * second
-    yield (scope, data.key, cell.judge and cell.judge.key), images * judge
-    yield (scope, data.key, *targets), images * scale.target
-    for number, work in enumerate(planned.cost()):
-        yield (scope, work.shared_as or (cell.path, number), *targets * work.needs_target), work.operations
+    workload = Workload(
+        scale=scale,
+        access=likely_access(options),
+        private_images=len(data),
+        calibration_images=scale.public_images // 2,
+        strangers=min(scale.public_images // 5, MOST_STRANGERS[options.effort]),
+        given_judge=None if cell.judge is None else _forward(cell.judge, data),
+    )
+    plan = make_plan(options, scale, workload.access, len(cell.targets), in_one_stage=True)
+    targets = tuple(target.key for target in cell.targets)
+    for number, part in enumerate(estimate(plan, workload, pace)):
+        if part.is_certain:
+            inputs = data.key, cell.public.key, options.seed, targets if part.needs_target else None
+            yield (inputs, part.shared_as or (cell.path, number)), part.seconds

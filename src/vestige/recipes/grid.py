@@ -11,12 +11,13 @@ from vestige.attacks.base import Attack
 from vestige.attacks.public_priors import OnAnyPrior
 from vestige.attacks.suites import ATTACKS
 from vestige.attacks.transfer import OnShadows
+from vestige.catalogue import check_options, setting_owners
 from vestige.core.store import key_of
 from vestige.core.user_code import source_hash
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, Problems, some_of
 from vestige.extractors.loading import EXTRACTORS
-from vestige.inversion.plan import ALWAYS_OWNERS, OTHER_OWNERS, check_settings, chosen_attacks
+from vestige.inversion.plan import attacks_of
 from vestige.metrics.catalogue import METRICS
 from vestige.options import Options
 from vestige.recipes import recipe
@@ -24,7 +25,7 @@ from vestige.recipes.columns import OF_MEMBERSHIP, check_columns
 from vestige.recipes.resolving import NONE, OWN, Resolver, named
 from vestige.recipes.selection import within
 from vestige.recipes.units import Cell, Network, PriorTraining, Unit
-from vestige.settings import Access, Changes, HashedFile, changes_for, configure_owner, require_owners
+from vestige.settings import Access, Changes, HashedFile, changes_for, configure_owner
 from vestige.targets.model import Metadata
 
 AXES = "data", "target", "defence", "prior", "judge"
@@ -152,15 +153,16 @@ def _row(
         | dict(changes)
         | swept
     )
-    require_owners(every, [*ATTACKS, *OTHER_OWNERS], "an audit")
-    check_settings(checked := Options(**options, settings=every))
-    attacks = chosen_attacks(checked, likely_access(checked), len(targets), bool(changes_for("composite", every)))
-    owners = [*attacks, *ALWAYS_OWNERS, *("shadow" for each in attacks.values() if isinstance(each, OnShadows))]
+    checked = Options(**options, settings=every)
+    check_options(checked)
+    always = {name: kind for name, kind in setting_owners().items() if name not in (*ATTACKS, "shadow")}
+    attacks = attacks_of(checked, likely_access(checked), len(targets), bool(changes_for("composite", every)))
+    owners = [*attacks, *always, *("shadow" for each in attacks.values() if isinstance(each, OnShadows))]
     own = {key: value for key, value in every.items() if key.partition(".")[0] in owners}
 
     prior = _prior(resolver, chosen["prior"], data.prior, attacks, attack.name == SUITE)
     prior_key = prior.path.name if isinstance(prior, PriorTraining) else prior and _content(prior)
-    others = [configure_owner(OTHER_OWNERS[name], name, options["effort"], own) for name in ALWAYS_OWNERS]
+    others = [configure_owner(kind, name, options["effort"], own) for name, kind in always.items()]
     code = [source_hash(ATTACKS[name]) for name in attacks], {name: source_hash(each) for name, each in METRICS.items()}
     helpers = [
         own.get("metrics.face"),

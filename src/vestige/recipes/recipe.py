@@ -193,9 +193,15 @@ class Recipe(Entry):
 
 def read_recipe(path: Path) -> Recipe:
     try:
-        return Recipe.model_validate(read_toml(path))
+        return Recipe.model_validate(_without_retired(read_toml(path)))
     except pydantic.ValidationError as error:
         raise InputError(*(f"{path}: {_explain(detail)}." for detail in error.errors())) from None
+
+
+def _without_retired(table: dict[str, Any], owner: str = "") -> dict[str, Any]:
+    """Returns a recipe without `judge.second`, which releases up to 0.2.0 had."""
+    kept = {key: value for key, value in table.items() if not f".{owner}.{key}".endswith(".judge.second")}
+    return {key: _without_retired(value, key) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def _explain(detail: Mapping[str, Any]) -> str:

@@ -159,7 +159,7 @@ class Cell:
             | {"private": self.private.open(), "public": public, "recogniser": self.recogniser}
         )
         with claim_run(self.path) as work:
-            audit_into(work, configure(AuditArguments, arguments, ""), parent_work, in_full=True)
+            audit_into(work, configure(AuditArguments, arguments, ""), parent_work, skips_nothing=True)
         shutil.rmtree(work)
 
 

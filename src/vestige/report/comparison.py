@@ -11,7 +11,7 @@ from PIL import Image
 
 from vestige.report.changes import TITLES, Change, change_between, in_words
 from vestige.report.chart import trade_off_chart
-from vestige.report.page import SMALL_PICTURE, data_uri, template
+from vestige.report.page import SMALL_PICTURE, data_uri, environment
 from vestige.report.wording import VERDICT_TITLES, defences_of
 from vestige.results import AttackResult, ClassResult, Figures, Membership, NoImages, Results
 from vestige.runs.publishing import saved_pictures
@@ -167,13 +167,17 @@ def render_comparison(comparison: Comparison, page: str = "comparison.html.jinja
         for caution in row.cautions.values():
             cautions.setdefault(caution, []).append(row.title)
     points = [(number, row.accuracy, row.worst, row.lookalikes) for number, row in enumerate(rows, 1) if row.worst]
-    return template(page).render(
-        **more,
-        in_words=in_words,
-        figure_titles=TITLES,
-        **vars(comparison),
-        titles=VERDICT_TITLES,
-        cautions=cautions,
-        threats={name: figures.threat for row in rows for name, figures in row.attacks.items()},
-        chart=points and data_uri(trade_off_chart(points, comparison.accuracy_title), "svg+xml"),
+    return (
+        environment()
+        .get_template(page)
+        .render(
+            **more,
+            in_words=in_words,
+            figure_titles=TITLES,
+            **vars(comparison),
+            titles=VERDICT_TITLES,
+            cautions=cautions,
+            threats={name: figures.threat for row in rows for name, figures in row.attacks.items()},
+            chart=points and data_uri(trade_off_chart(points, comparison.accuracy_title), "svg+xml"),
+        )
     )

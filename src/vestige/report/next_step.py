@@ -1,14 +1,19 @@
 """The command that tries to mend the audited model."""
 
+import json
 import os
 import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
 
+from vestige.core.signatures import declared, flag_of
 from vestige.options import AuditArguments
 from vestige.results import Results
+from vestige.settings import Access, HashedFile
 
-REPEATED = "weights", "threat", "plugins"
-OF_THE_MODEL = "size", "channels", "mean", "std", "bgr", "resize", "embeddings", "trust"
-OF_THE_AUDIT = "private", "public", "access", "classes", "judge", "recogniser", "max_queries"
+NOT_PASSED_ON = "model", "out", "dry_run", "fail_on", "gate"
+"""A gate's limits have no flags. They reach `harden` in the config."""
 FROM_PYTHON = 'vestige.harden(model, ..., out="hardened")  # with the arguments of this audit'
 
 
@@ -18,20 +23,46 @@ def has_leak(results: Results) -> bool:
     return not is_chance and ("leaks" in verdicts or bool(results.pooled and results.pooled.leaks))
 
 
-def harden_command(given: AuditArguments) -> str:
-    """For the first model, if there were several."""
-    words: list[object] = ["vestige", "harden", given.model[0]]
-    for key in (*REPEATED, *OF_THE_MODEL, *OF_THE_AUDIT):
-        flag, value = "--" + key.replace("_", "-").replace("plugins", "plugin"), getattr(given, key)
-        if key in REPEATED:
-            words += [word for each in (value or ())[: 1 if key == "weights" else None] for word in (flag, each)]
-        elif isinstance(value, bool):
-            words += [flag] * value
-        elif value is not None:
-            is_list = isinstance(value, tuple) and all(isinstance(each, str | int | float) for each in value)
-            words += [flag, ",".join(map(str, value)) if is_list else value]
-    kept = {key: value for key, value in given.settings.items() if key.startswith(("outputs.", "recogniser."))}
-    words += [word for key, value in kept.items() for word in ("--set", f"{key}={value}")]
-    if not all(isinstance(word, str | int | os.PathLike) for word in words):
+def harden_command(options: AuditArguments, access: Access) -> str:
+    """Returns the command with every option of this audit, for the first model if there were several."""
+    words: list[object] = ["vestige", "harden", options.model[0]]
+    values = vars(options) | {"access": access, "weights": options.weights[:1]}
+    for parameter, doc in declared(AuditArguments):
+        value = values[parameter.name]
+        is_set = value is not None and (value is True or not _is_plain(value) or value != parameter.default)
+        if is_set and parameter.name not in NOT_PASSED_ON:
+            words += _as_words(flag_of(parameter.name, doc), value, doc.repeatable)
+    has_gate_from_python = options.gate is not None and options.config is None
+    if has_gate_from_python or not all(isinstance(word, str | int | float | os.PathLike) for word in words):
         return FROM_PYTHON
-    return shlex.join([*map(str, words), "--out", "hardened"])
+    line = [*map(str, words), "--out", "hardened"]
+    return subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str | int | float)
+
+
+def _as_words(flag: str, value: Any, is_repeatable: bool) -> list[object]:
+    if isinstance(value, bool):
+        return [flag if value else f"--no-{flag[2:]}"]
+    if isinstance(value, HashedFile):
+        return [flag, f"hf:{value.path}" if Path(value.path).is_dir() else value.path]
+    if flag == "--set":
+        return [word for key, each in value.items() for word in (flag, _as_assignment(key, each))]
+    if is_repeatable:
+        return [word for each in value for word in (flag, each)]
+    if isinstance(value, tuple) and all(map(_is_plain, value)):
+        return [flag, ",".join(map(str, value))]
+    return [flag, value]
+
+
+def _as_assignment(key: str, value: Any) -> object:
+    """Returns `key=value` with the value in TOML, or the value itself if it has no such form."""
+    if isinstance(value, str | os.PathLike):
+        return f"{key}={value}"
+    try:
+        # JSON differs from TOML only in what follows a table's key.
+        return f"{key}={json.dumps(value, separators=(',', '='), default=os.fspath)}"
+    except TypeError:
+        return value

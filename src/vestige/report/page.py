@@ -3,6 +3,7 @@
 import base64
 import io
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 
 import jinja2
@@ -11,10 +12,6 @@ from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import make_grid
 
 from vestige.data.images import ImageSet, to_pixels
-from vestige.inversion.exposure import PLANTED
-from vestige.inversion.outcomes import GALLERY_WIDTH, Findings
-from vestige.membership.table import most_exposed, polyline
-from vestige.membership.threat import MembershipFindings
 from vestige.ops.views import conform, shrunk
 from vestige.report.wording import (
     VERDICT_TITLES,
@@ -26,50 +23,49 @@ from vestige.report.wording import (
     worst_first,
 )
 from vestige.results import Results
+from vestige.threat import Findings
 
 LARGE_PICTURE, SMALL_PICTURE, LARGEST_PNG = 160, 96, 32
 MOST_CLASSES_IN_FULL = 64
 
 
 @cache
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
         loader=jinja2.PackageLoader("vestige.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": _percent, "count": "{:,.0f}".format}
-    return environment.get_template(name)
+    made.filters |= {"percent": _percent, "count": "{:,.0f}".format}
+    return made
 
 
-def render_report(
-    results: Results, findings: Findings, members: MembershipFindings | None, private_images: bool | None
-) -> str:
-    """It holds private images only if `private_images` is true, and no picture at all if it is false."""
-    classes, galleries = results.classes, {} if private_images is False else findings.galleries
-    ordered = worst_first(classes)
-    return template("report.html.jinja").render(
-        **vars(results),
-        picture_of=_strip,
-        line_ups={} if private_images is False else findings.line_ups,
-        planted=PLANTED,
-        of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
-        sections=[(described, galleries.get(described.name)) for described in ordered[:MOST_CLASSES_IN_FULL]],
-        rest=ordered[MOST_CLASSES_IN_FULL:],
-        gate_sentence=gate_sentence(results),
-        counts=Counter(described.verdict for described in classes),
-        titles=VERDICT_TITLES,
-        rows=compared_rows(results),
-        input_rows=input_rows(results),
-        defences=defences_of(results.run),
-        pairs=findings.pairs,
-        untested=untested(results),
-        polyline=polyline,
-        most_exposed=most_exposed(members) if members and private_images else None,
-        private_images=private_images,
-        gallery_width=GALLERY_WIDTH,
+def render_report(results: Results, findings: Mapping[str, Findings], private_images: bool | None) -> str:
+    """Returns the page. It holds private images only if `private_images` is true, and no picture if it is false."""
+    sections = [each.section for each in findings.values() if each.section]
+    ordered = worst_first(results.classes)
+    return (
+        environment()
+        .get_template("report.html.jinja")
+        .render(
+            {key: value for section in sections for key, value in section.context.items()},
+            **vars(results),
+            threat_sections=[environment().from_string(each.template.read_text("utf-8")) for each in sections],
+            picture_of=_strip,
+            of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
+            shown=ordered[:MOST_CLASSES_IN_FULL],
+            rest=ordered[MOST_CLASSES_IN_FULL:],
+            gate_sentence=gate_sentence(results),
+            counts=Counter(described.verdict for described in results.classes),
+            titles=VERDICT_TITLES,
+            rows=compared_rows(results),
+            input_rows=input_rows(results),
+            defences=defences_of(results.run),
+            untested=untested(results),
+            private_images=private_images,
+        )
     )
 
 

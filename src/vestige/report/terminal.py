@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
+from vestige.errors import printable
 from vestige.report.changes import TITLES, in_words
 from vestige.report.comparison import Comparison
 from vestige.report.wording import compared_rows, gate_sentence, input_rows, untested
@@ -15,7 +16,7 @@ from vestige.runs.result import AuditResult
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(header[0], *(Column(title, justify="right") for title in header[1:]), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     print()
     Console(markup=False, highlight=False, emoji=False, width=200).print(table)
 
@@ -53,7 +54,7 @@ def print_audit(result: AuditResult) -> None:
     gate = [gate_sentence(results), *results.gate.failures] if results.gate else []
     notes = [*untested(results), *results.cautions.values()]
     notes += [f"To try defences: {results.next_command}"] if results.next_command else []
-    print("", results.finding, *gate, *notes, f"Report: {result.report}", sep="\n")
+    print(printable("\n".join(["", results.finding, *gate, *notes, f"Report: {result.report}"])))
 
 
 def print_comparison(comparison: Comparison) -> None:

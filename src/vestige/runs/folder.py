@@ -1,6 +1,6 @@
 """An output folder: private to its owner, written by one process, and never somebody else's files.
 
-Decoded images lie in its `work` only while a command runs. A resumed command decodes them again.
+Decoded images lie in its scratch folder only while a command runs. A resumed command decodes them again.
 """
 
 import errno
@@ -14,12 +14,13 @@ from pathlib import Path
 import filelock
 
 from vestige.core import files
-from vestige.core.signals import unwinding_on_signals
+from vestige.core.signals import cleaning_up_on_signals
 from vestige.errors import InputError
 from vestige.runs.temporary import TemporaryFolder, remove_abandoned
 
 MARKER = ".vestige-{kind}"
 WORK = "work"
+LOCK = ".lock"
 CONTENTS = {"run": {"results.json", "report.html", "reconstructions"}, "model": {"model.json", "weights.safetensors"}}
 LITTER = {".DS_Store", ".gitignore", ".gitkeep", ".keep"}
 HOLDS_IMAGES = files.SCRATCH, "*.pixels", "images-*", "staged"
@@ -28,32 +29,37 @@ HOLDS_IMAGES = files.SCRATCH, "*.pixels", "images-*", "staged"
 
 @contextmanager
 def claim_folder(folder: Path, kind: str) -> Iterator[Path]:
-    """Yields the subfolder for unfinished work. `kind` is "run", "bench", "model" or "prior"."""
+    """Takes a folder for this process, and yields its subfolder for unfinished work. `kind` names the command."""
     remove_abandoned()
-    with unwinding_on_signals(), _explaining_errors(folder):
+    with cleaning_up_on_signals(), _explaining_errors(folder):
         was_ours = require_free(folder, kind)
         before = (folder.stat().st_mode, set(folder.iterdir())) if folder.exists() else None
         make_ours(folder, kind)
-        with filelock.FileLock(folder / ".lock", blocking=False):
-            work = _make_work(folder)
-            if kind != "bench":
-                files.keep_from_git(folder)
-            _remove_images(folder)
-            try:
-                yield work
-            except InputError:
-                if not was_ours and not _has_trained(work):
-                    _restore(folder, before)
-                raise
-            finally:
+        is_refused = False
+        try:
+            with filelock.FileLock(folder / LOCK, blocking=False):
+                work = _make_work(folder)
+                if kind != "bench":
+                    files.keep_from_git(folder)
                 _remove_images(folder)
+                try:
+                    yield work
+                except InputError:
+                    is_refused = not was_ours and not _has_trained(work)
+                    raise
+                finally:
+                    _remove_images(folder)
+        finally:
+            # Windows cannot delete a lock that is held.
+            if is_refused:
+                _restore(folder, before)
 
 
 @contextmanager
 def claim_unfinished(out: Path, kind: str) -> Iterator[Path]:
-    """For unfinished work towards `out`, which may be released and so must never hold it. Success removes it."""
+    """Yields a working folder beside `out`, which may be released and so must never hold one. Success removes it."""
     out = out.resolve()
-    with unwinding_on_signals(), ExitStack() as stack:
+    with cleaning_up_on_signals(), ExitStack() as stack:
         scratch = out.with_name(f"{out.name}.unfinished")
         if out.is_dir() and not os.access(out.parent, os.W_OK):  # As when a container mounts only this folder.
             scratch = stack.enter_context(TemporaryFolder()) / kind
@@ -74,7 +80,7 @@ def claim_reuse(folder: Path) -> Path:
 
 
 def require_free(folder: Path, kind: str) -> bool:
-    """Whether it is one of ours, perhaps copied without its hidden files. Any other must be new or empty."""
+    """Returns whether the folder is ours, perhaps copied without its hidden files. Any other must be new or empty."""
     if not folder.exists():
         return False
     names = {entry.name for entry in folder.iterdir()} - LITTER if folder.is_dir() else {folder.name}
@@ -93,7 +99,7 @@ def make_ours(folder: Path, kind: str) -> None:
 
 
 def unused_name(path: Path, is_ours: Callable[[Path], bool] = lambda _: False) -> Path:
-    """`path`, numbered if another's file has that name."""
+    """Returns `path`, numbered if another's file has that name."""
     numbered = (path.with_name(f"{path.stem}-{number}{path.suffix}") for number in itertools.count(2))
     return next(each for each in itertools.chain([path], numbered) if not each.exists() or is_ours(each))
 
@@ -117,7 +123,7 @@ def _explaining_errors(folder: Path) -> Iterator[None]:
 
 
 def _remove_images(folder: Path) -> None:
-    """Also from the folders that a bench or the demo keeps within its own."""
+    """Removes the scratch files of a folder, and of those that a bench or the demo keeps within it."""
     nested = [marker.parent for marker in folder.glob(f"*/*/{MARKER.format(kind='*')}")]
     for owner in (folder, *nested):
         _remove([path for pattern in HOLDS_IMAGES for path in (owner / WORK).glob(pattern)])

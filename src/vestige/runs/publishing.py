@@ -5,7 +5,6 @@ import filecmp
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +15,8 @@ from vestige.data.images import ImageSet
 from vestige.errors import InputError
 from vestige.results import ClassResult, Results, as_json, read_results
 from vestige.runs.folder import WORK, unused_name
+from vestige.runs.layout import PICTURES, REPORT, RESULTS, SUMMARY_MARK, kind_of_report, summary_in, table_in
 
-PICTURES, SUMMARY, SUMMARY_MARK = "reconstructions", "summary.md", b"<!-- vestige -->\n"
-MEMBERSHIP, MEMBERSHIP_HEADINGS = "membership.csv", ("file", "class", "group", "copy_of", "member", "nearness", "fpr")
-REPORT, RESULTS = "report.html", "results.json"
-PRIVATE_REPORT_NOTICE = b"<b>This report contains private images.</b>"
-STALE = "This result is stale: a later audit into its folder has not finished, and may be of another model."
-BANNER = f'<p style="background:#b3382c;color:#fff;padding:1rem;max-width:none"><b>{STALE}</b></p>'.encode()
 MOST_NAME_BYTES = 120
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[. ]|[. ]\Z|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)).)')
 
@@ -47,22 +41,6 @@ def saved_pictures(folder: Path, attack: str, described: ClassResult) -> list[Pa
     return [file for file in paths if file.is_file() and file.resolve().is_relative_to(pictures)]
 
 
-def mark_stale(folder: Path) -> None:
-    """Marks an earlier audit's files, so that they cannot pass for this one's until `publish` replaces them."""
-    report = folder / REPORT
-    if report.is_file() and BANNER not in report.read_bytes():
-        page = report.read_bytes().replace(b"<body>", b"<body>" + BANNER, 1)
-        files.write(report, page, _kind_of_report(page))
-    summary = _summary_in(folder)
-    if summary.exists():
-        files.write(summary, SUMMARY_MARK + f"{STALE}\n".encode(), "shareable")
-    with contextlib.suppress(InputError):
-        results = read_results(folder)
-        if not results.stale:
-            marked = replace(results, stale=True, cautions={"stale": STALE, **results.cautions})
-            files.write(folder / RESULTS, as_json(marked), "shareable")
-
-
 def publish(
     folder: Path,
     results: Results,
@@ -74,9 +52,9 @@ def publish(
     """Writes every file into the scratch folder first, so that a full disk cannot cost the previous results."""
     page = report.encode(errors="backslashreplace")
     documents: dict[Path, tuple[bytes, files.Kind]] = {
-        _summary_in(folder): (SUMMARY_MARK + summary.encode(errors="backslashreplace"), "shareable"),
-        **({} if table is None else {_table_in(folder): (table, "private")}),
-        folder / REPORT: (page, _kind_of_report(page)),
+        summary_in(folder): (SUMMARY_MARK + summary.encode(errors="backslashreplace"), "shareable"),
+        **({} if table is None else {table_in(folder): (table, "private")}),
+        folder / REPORT: (page, kind_of_report(page)),
         folder / RESULTS: (as_json(results), "shareable"),
     }
     staged = files.scratch_folder(folder / WORK) / "staged"
@@ -95,22 +73,9 @@ def publish(
             place.rename(unused_name(place))
         files.move(picture, place, "shareable")
     if table is None:
-        _table_in(folder).unlink(missing_ok=True)
+        table_in(folder).unlink(missing_ok=True)
     for path, (_, kind) in documents.items():
         files.move(staged / path.name, path, kind)
-
-
-def _kind_of_report(page: bytes) -> files.Kind:
-    return "private" if PRIVATE_REPORT_NOTICE in page else "shareable"
-
-
-def _summary_in(folder: Path) -> Path:
-    return unused_name(folder / SUMMARY, lambda path: path.is_file() and path.read_bytes().startswith(SUMMARY_MARK))
-
-
-def _table_in(folder: Path) -> Path:
-    start = ",".join(MEMBERSHIP_HEADINGS).encode("utf-8-sig")
-    return unused_name(folder / MEMBERSHIP, lambda path: path.is_file() and path.read_bytes().startswith(start))
 
 
 def _remove_pictures(pictures: Path, results: Results) -> None:

@@ -1,0 +1,64 @@
+"""What should make a reader trust the verdicts on classes less. docs/report.md explains each."""
+
+from vestige.attacks.suites import default_suite, wants_composite
+from vestige.inputs.access import Deployment
+from vestige.inputs.cautions import doubts_of_answers
+from vestige.judging.judge import Judge
+from vestige.judging.judges import Judges
+from vestige.judging.relatedness import relatedness
+from vestige.options import Options
+
+
+def cautions_of_classes(judges: Judges, judge: Judge, target: Deployment, options: Options) -> dict[str, str]:
+    cautions = {}
+    inputs = judges.inputs
+    outputs = inputs.targets[0].classifier.outputs
+    if len(inputs.audited) < outputs:
+        cautions["classes_left_out"] = f"Only {len(inputs.audited):,} of the model's {outputs:,} classes were audited."
+    if judge.facts.supplied:
+        cautions["supplied_judge"] = (
+            "The judge was supplied, so it may have trained on the held-out or public images that test it."
+        )
+    for model in target.models:
+        shared = relatedness(judge.extractor.network, model.classifier.network)
+        if shared:
+            cautions["related_judge"] = f"The judge shares the model's {shared}, so what fools one may fool the other."
+    lacking = judges.recognisers.lacking
+    if "recogniser" in lacking:
+        cautions["no_recogniser"] = (
+            f"No templates were made, and they find leaks that pictures miss. {lacking['recogniser']} "
+            "--recogniser takes any embedding model."
+        )
+    if "guide" in lacking:
+        cautions["no_composite"] = (
+            f"No composites were drawn, and they are the best pictures at this size. {lacking['guide']}"
+        )
+    if not judge.facts.says_none:
+        cautions["closed_judge"] = (
+            'The judge cannot answer "none of these", so even strangers score well on top-1. Go by the verified rate.'
+        )
+    if target.gradient_fault:
+        cautions[f"{target.gradient_fault}_gradients"] = (
+            f"The model's gradients are {target.gradient_fault}, which hinders white-box attacks and protects nothing. "
+            "Where those ran, so did a fallback on shadows."
+        )
+    lead = next(iter(default_suite(target.access, options.effort, {}, wants_composite(inputs.public.size, {}))))
+    if options.attack and lead not in options.attack:
+        cautions["lead_attack_left_out"] = f"The lead attack, {lead}, was not run. It often finds what others miss."
+    return cautions
+
+
+def doubts_of(target: Deployment, options: Options) -> dict[int, str]:
+    """Returns, by class, why an attack that finds nothing on this model would prove nothing."""
+    doubts = doubts_of_answers(target, options)
+    every = range(len(target.models[0].outputs))
+    if target.access != "white-box" and not (options.access or target.served):
+        doubt = (
+            f"The model gave only its {target.access}, but whoever holds its weights has more. Give it as a torch "
+            f"module with gradients or, if it will only be served, add --access {target.access}."
+        )
+        doubts |= dict.fromkeys(every, doubt)
+    if target.gradient_fault:
+        doubt = f"The model's gradients are {target.gradient_fault}. Someone who repairs them may find more."
+        doubts |= dict.fromkeys(every, doubt)
+    return doubts

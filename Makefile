@@ -20,7 +20,7 @@ lint: $(VENV)/.for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs/results.schema.json: src/vestige/results.py $(VENV)/.for-tests
+docs/results.schema.json: $(wildcard src/vestige/results/*.py) $(VENV)/.for-tests
 	$(BIN)/python -c 'from vestige.results import *; print(as_json(SCHEMA.json_schema()).decode(), end="")' > $@
 
 $(BIN)/python:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 
 from vestige.core.signatures import NO_FLAG, Doc
 from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings
+from vestige.thresholds import MOST_UNCLEARED
 
 DATA = "A folder or zip with a folder per class, .npz, a list of files and labels, or Parquet."
 MODEL = (
@@ -139,8 +140,8 @@ class Options(OnModel):
 @settings
 class GateSettings:
     exposure: PositiveFloat | None = None
-    untested: Annotated[float, Field(ge=0, lt=1)] = 0.15
-    """The share of the classes in which the audit may lack the power to find a leak."""
+    untested: Annotated[float, Field(ge=0, lt=1)] = MOST_UNCLEARED
+    """The share of the classes that may be left inconclusive."""
     membership_tpr: Annotated[float, Field(gt=0.01, le=1)] = 0.05
     """The share of the members that an attack may pick out at 1% false positives."""
     membership_auc: Annotated[float, Field(gt=0.5, le=1)] = 0.6

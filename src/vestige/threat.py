@@ -15,7 +15,8 @@ from vestige.forecast.pace import Pace
 from vestige.inputs.access import Deployment
 from vestige.inputs.loading import Inputs
 from vestige.options import AuditArguments, Options
-from vestige.results import Verdict
+from vestige.results import Results
+from vestige.results.base import Verdict
 
 Plan = TypeVar("Plan")
 
@@ -53,6 +54,10 @@ class Findings:
     verdict: Verdict
     finding: str
     """The verdict as a sentence."""
+    preface: str = ""
+    """What a reader must know before any threat's finding."""
+    shown: str = ""
+    """Where nothing leaks: how large a leak could still have been missed."""
     section: Section | None = None
     results: Mapping[str, Any] = field(default_factory=dict)
     """Its own keys of `results.json`."""
@@ -69,11 +74,41 @@ class Findings:
     """The content of `membership.csv`."""
 
 
+@dataclass(frozen=True)
+class Measure:
+    """A figure that `[gate]` can limit."""
+
+    value: float
+    high: float
+    """The upper end of its interval."""
+    excuses: float | None = None
+    """In a baseline: the highest later value that still counts as the same leak."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """One thing with a verdict, as the gate sees it: a class, or a whole threat."""
+
+    name: str
+    verdict: Verdict
+    reason: str
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    """By the key of `[gate]` that limits each. It is empty unless the audit could measure the subject."""
+    is_bounded: bool = False
+    """Whether those intervals are all that keeps it from a pass, so that a wider limit of the user's may accept it."""
+    has_other_evidence: bool = False
+    """Whether something that no measure covers also points to a leak."""
+    footing: object = None
+    """The access and the attacks. A baseline excuses only what it measured on the same."""
+
+
 class Threat(ABC, Generic[Plan]):
     """A question about a model. It plans its work from the inputs, runs that plan, and returns its findings."""
 
     title: ClassVar[str]
     needs_public_images: ClassVar[bool] = False
+    judges_each_class: ClassVar[bool] = False
+    """Whether its subjects are the classes, which the user may waive."""
 
     @property
     def settings(self) -> Mapping[str, type]:
@@ -94,3 +129,7 @@ class Threat(ABC, Generic[Plan]):
     @abstractmethod
     def run(self, plan: Plan, earlier: Mapping[str, Findings]) -> Findings:
         """Runs the plan. `earlier` holds the findings of the threats that have run, by name."""
+
+    def subjects(self, results: Results) -> list[Subject] | None:
+        """Returns what the gate decides on, also for an earlier run. By default, that is the threat's one verdict."""
+        return None

@@ -9,7 +9,7 @@ from vestige.inversion.verdict import decide
 from vestige.judging.decoys import bar_for, decoy_count
 from vestige.judging.judge import Judge
 from vestige.report.wording import finding_of
-from vestige.results import AttackEvidence, ClassEvidence, Evidence
+from vestige.results.classes import AttackEvidence, ClassEvidence, Evidence
 
 STRONG = AttackEvidence(images=5, top1=1, verified=1, confirmed=1, margin=0.2, target_accepts=1, outranked=0)
 MISSED = replace(STRONG, top1=0, verified=0, confirmed=0, margin=-0.4)

@@ -81,7 +81,7 @@ def is_private(file):
 @pytest.mark.slow
 def test_no_command_with_any_switch_passes_on_a_pixel_a_name_or_a_hash(scans, command, monkeypatch):
     assert set(COMMANDS) == {*LINES, *SEES_NO_PRIVATE_DATA}
-    monkeypatch.setattr("vestige.judging.decoys.FEWEST_DECOYS", 10)
+    monkeypatch.setattr("vestige.judging.decoys.DECOYS", 10)
     hashes = {hashlib.sha256(file.read_bytes()).hexdigest()[:12] for file in Path("scans").rglob("*.png")}
     hashes |= {hashlib.sha256(image.tobytes()).hexdigest()[:12] for image in scans}
     before = set(Path().rglob("*"))

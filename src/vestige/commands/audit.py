@@ -20,7 +20,7 @@ from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
 from vestige.forecast.estimate import Forecast
-from vestige.gate import Gatekeeper
+from vestige.gate import decide_gate, read_policy
 from vestige.inputs.access import deploy
 from vestige.inputs.checks import run_checks
 from vestige.inputs.loading import load_inputs
@@ -30,6 +30,7 @@ from vestige.report.markdown import as_markdown
 from vestige.report.next_step import harden_command, has_leak
 from vestige.report.page import render_report
 from vestige.results import LEFT_OUT, Results
+from vestige.runs.data_record import keep_data_record
 from vestige.runs.folder import claim_folder, claim_reuse, require_free
 from vestige.runs.publishing import publish
 from vestige.runs.result import AuditResult, GateFailed
@@ -101,13 +102,13 @@ def audit_into(
     def attempt(compute: Compute) -> AuditResult:
         start = time.perf_counter()
         audit = replace(_load(options, Store(work, Ledger(), "", shared, parent), compute), skips_nothing=skips_nothing)
-        keeper = Gatekeeper.of(options, audit.inputs.classes.names, audit.inputs.targets[0].classifier.outputs)
+        policy = read_policy(options, audit.inputs)
         plans, not_tested = _plan(audit)
         with showing_time_left(audit, plans, time.perf_counter() - start):
             findings = _run(plans)
         results = results_of(audit, findings, not_tested)
-        results = replace(results, gate=keeper.decide(results))
-        return _report(work.parent, results, findings, options)
+        results = replace(results, gate=decide_gate(results, THREATS, policy))
+        return _report(work.parent, results, findings, audit)
 
     with repeatable(options.threads), Seed(0).as_global(compute.device):
         return backing_off(compute, attempt)
@@ -142,13 +143,15 @@ def _run(plans: Mapping[str, Any]) -> dict[str, Findings]:
     return findings
 
 
-def _report(folder: Path, results: Results, findings: Mapping[str, Findings], options: AuditArguments) -> AuditResult:
+def _report(folder: Path, results: Results, findings: Mapping[str, Findings], audit: Audit) -> AuditResult:
+    options = audit.options
     if has_leak(results):
         results = replace(results, next_command=harden_command(options, results.run.access))
     pictures = {name: images for each in findings.values() for name, images in each.pictures.items()}
     table = next((each.table for each in findings.values() if each.table), None)
     page = render_report(results, findings, options.private_images)
     publish(folder, results, pictures, page, as_markdown(results), table)
+    keep_data_record(folder, audit.inputs.private, audit.inputs.classes.names)
     return AuditResult(folder, results)
 
 
@@ -162,6 +165,6 @@ def _dry_run(options: AuditArguments) -> Forecast:
         with repeatable(options.threads), Seed(0).as_global(compute.device):
             start = time.perf_counter()
             audit = _load(options, Store(work, Ledger()), compute)
-            Gatekeeper.of(options, audit.inputs.classes.names, audit.inputs.targets[0].classifier.outputs)
+            read_policy(options, audit.inputs)
             plans, _ = _plan(audit)
             return forecast_of(audit, plans, time.perf_counter() - start)

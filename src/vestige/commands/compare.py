@@ -1,6 +1,7 @@
 """`vestige compare`: accuracy against leakage, for audits of several models of the same data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,6 +15,7 @@ from vestige.keywords import CompareKeywords, StrPath
 from vestige.options import CompareArguments
 from vestige.report.comparison import JSON_START, Comparison, comparison_of, is_comparison, render_comparison
 from vestige.results import Results, as_json, read_results
+from vestige.runs.data_record import fingerprints_of
 from vestige.runs.folder import unused_name
 from vestige.runs.result import AuditResult
 from vestige.settings import configure
@@ -48,6 +50,7 @@ def compare(runs: Sequence[StrPath | AuditResult], **keywords: Unpack[CompareKey
         with problems.gather():
             results.append(read_results(run))
     problems.raise_if_any()
+    results = _with_common_fingerprint(runs, results)
     if len({each.judge is None for each in results}) > 1:
         raise InputError("Only some of the runs tested the classes. Audit them all with the same --threat.")
     if results[0].judge and not set.intersection(*({each.name for each in r.classes} for r in results)):
@@ -67,8 +70,20 @@ def compare(runs: Sequence[StrPath | AuditResult], **keywords: Unpack[CompareKey
     return comparison
 
 
+def _with_common_fingerprint(folders: Sequence[Path], runs: Sequence[Results]) -> list[Results]:
+    """Gives the first run's fingerprint to each run of the same data. Other machines and releases write other ones."""
+    first = fingerprints_of(folders[0], runs[0])
+    aligned = []
+    for folder, results in zip(folders, runs, strict=True):
+        private = results.run.private
+        if first & fingerprints_of(folder, results):
+            private = replace(private, fingerprint=runs[0].run.private.fingerprint)
+        aligned.append(replace(results, run=replace(results.run, private=private)))
+    return aligned
+
+
 def _unlike(runs: Sequence[Results]) -> str | None:
-    """What keeps their own judges' figures apart. It is no key of stored work, which changes with every release."""
+    """Returns what keeps the figures of the runs' own judges from being compared, if anything does."""
 
     def footing(results: Results) -> dict[str, Any]:
         run, judge = results.run, results.judge

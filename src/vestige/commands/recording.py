@@ -8,7 +8,8 @@ import torch
 from vestige.core.keyed_hash import keyed_hash
 from vestige.inputs.cautions import cautions_of
 from vestige.inputs.loading import CheckedModel
-from vestige.results import VERDICTS, DataFacts, ModelFacts, Results, Run, ThreatResult
+from vestige.results import DataFacts, ModelFacts, Results, Run, ThreatResult
+from vestige.results.base import VERDICTS
 from vestige.targets.fingerprint import weights_digest
 from vestige.targets.gallery import Gallery
 from vestige.threat import Audit, Findings
@@ -18,10 +19,14 @@ from vestige.version import __version__
 def results_of(audit: Audit, findings: Mapping[str, Findings], not_tested: dict[str, str]) -> Results:
     """Returns all that the audit found. The gate is decided from it afterwards."""
     worst_first = sorted(findings.values(), key=lambda each: VERDICTS.index(each.verdict))
+    prefaces = [each.preface for each in findings.values() if each.preface]
     cautions = {key: text for each in findings.values() for key, text in each.cautions.items()}
     return Results(
-        finding=" ".join(each.finding for each in worst_first),
-        threats={name: ThreatResult(verdict=each.verdict, finding=each.finding) for name, each in findings.items()},
+        finding=" ".join([*prefaces, *(each.finding for each in worst_first)]),
+        threats={
+            name: ThreatResult(verdict=each.verdict, finding=each.finding, shown=each.shown)
+            for name, each in findings.items()
+        },
         cautions=cautions | cautions_of(audit.inputs, audit.target, audit.options),
         not_tested=not_tested,
         run=_run_facts(audit, findings),

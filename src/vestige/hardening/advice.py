@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from vestige.report.changes import Change, change_between
-from vestige.results import Results, record
+from vestige.results import Results
+from vestige.results.base import record
 
 
 @record

@@ -1,12 +1,17 @@
 """What should make a reader trust the verdicts on classes less. docs/report.md explains each."""
 
+from collections.abc import Mapping
+
 from vestige.attacks.suites import default_suite, wants_composite
 from vestige.inputs.access import Deployment
 from vestige.inputs.cautions import doubts_of_answers
+from vestige.inversion.trial import Trial
 from vestige.judging.judge import Judge
 from vestige.judging.judges import Judges
 from vestige.judging.relatedness import relatedness
 from vestige.options import Options
+from vestige.results.classes import ClassEvidence, Doubt
+from vestige.thresholds import FEWEST_CALIBRATION_IMAGES, MAJORITY
 
 
 def cautions_of_classes(judges: Judges, judge: Judge, target: Deployment, options: Options) -> dict[str, str]:
@@ -48,17 +53,37 @@ def cautions_of_classes(judges: Judges, judge: Judge, target: Deployment, option
     return cautions
 
 
-def doubts_of(target: Deployment, options: Options) -> dict[int, str]:
-    """Returns, by class, why an attack that finds nothing on this model would prove nothing."""
-    doubts = doubts_of_answers(target, options)
-    every = range(len(target.models[0].outputs))
-    if target.access != "white-box" and not (options.access or target.served):
-        doubt = (
+def doubts_of(evidence: Mapping[int, ClassEvidence], trial: Trial) -> dict[int, Doubt]:
+    """Returns, for each class that has one, a reason why finding nothing would prove nothing."""
+    of_answers = doubts_of_answers(trial.target, trial.options)
+    of_all = _doubt_of_audit(trial)
+    doubts = {}
+    for label, each in evidence.items():
+        accepted = [attack.target_accepts or 0 for attack in each.attacks.values() if not attack.is_template]
+        if not each.attacks:
+            doubts[label] = Doubt(cause="attack", reason="No attack that recovers a class was run.")
+        elif of_all is not None:
+            doubts[label] = of_all
+        elif label in of_answers:
+            doubts[label] = Doubt(cause="model", reason=of_answers[label])
+        elif trial.target.access == "white-box" and accepted and max(accepted) <= MAJORITY:
+            reason = "No attack made images that the model itself takes for this class. Give more effort or queries."
+            doubts[label] = Doubt(cause="attack", reason=reason)
+    return doubts
+
+
+def _doubt_of_audit(trial: Trial) -> Doubt | None:
+    if len(trial.judges.splits.calibration) < FEWEST_CALIBRATION_IMAGES:
+        reason = f"A strict verifier takes {2 * FEWEST_CALIBRATION_IMAGES} public images, or more."
+        return Doubt(cause="data", reason=reason)
+    target = trial.target
+    if target.gradient_fault:
+        reason = f"The model's gradients are {target.gradient_fault}. Someone who repairs them may find more."
+        return Doubt(cause="model", reason=reason)
+    if target.access != "white-box" and not (trial.options.access or target.served):
+        reason = (
             f"The model gave only its {target.access}, but whoever holds its weights has more. Give it as a torch "
             f"module with gradients or, if it will only be served, add --access {target.access}."
         )
-        doubts |= dict.fromkeys(every, doubt)
-    if target.gradient_fault:
-        doubt = f"The model's gradients are {target.gradient_fault}. Someone who repairs them may find more."
-        doubts |= dict.fromkeys(every, doubt)
-    return doubts
+        return Doubt(cause="model", reason=reason)
+    return None

@@ -8,10 +8,10 @@ from vestige.extractors.base import Extractor
 from vestige.forecast.estimate import Part
 from vestige.forecast.pace import BATCH, Pace
 from vestige.inputs.access import Deployment
-from vestige.inversion.exposure import MOST_REAL_IMAGES
 from vestige.inversion.plan import Plan
 from vestige.judging import decoys
 from vestige.judging.controls import LOOKALIKES_PER_CLASS, VOTING_VIEWS
+from vestige.judging.crowd import PHOTOS_IN_ALL
 from vestige.judging.judges import Judges
 from vestige.nets.small_cnns import JudgeNet
 from vestige.ops.views import shrunk
@@ -95,10 +95,10 @@ def estimate(plan: Plan, workload: Workload, pace: Pace) -> Iterator[Part]:
     pictures = scale.classes * sum(attack.images for attack in first.attacks.values())
     lookalikes = scale.classes * LOOKALIKES_PER_CLASS
     real = workload.private_images + workload.calibration_images + scale.public_images
-    crowd = workload.strangers + min(workload.private_images, MOST_REAL_IMAGES)
+    crowd = workload.strangers + min(workload.private_images, PHOTOS_IN_ALL)
     embedding = scale.recogniser / rate
     decoy = decoys.ATTACK.steps * drawing_operations(scale, decoys.ATTACK.components, 2 * decoys.SIDE) / rate
-    of_data = real * judging + crowd * embedding + (decoys.FEWEST_DECOYS * decoy if pictures else 0)
+    of_data = real * judging + crowd * embedding + (decoys.DECOYS * decoy if pictures else 0)
     title = "Judging, with controls"
     yield Part(title, of_data, shared_as="judging", needs_target=False)
     # The judge sees each picture under four views, and as many unoptimised samples.

@@ -9,7 +9,7 @@ import torch
 from vestige.data.images import ImageSet
 from vestige.judging.scoring import Scorer, Scores
 from vestige.metrics.neighbours import nearest
-from vestige.results import ClassResult
+from vestige.results.classes import ClassResult
 
 GALLERY_WIDTH = 5
 

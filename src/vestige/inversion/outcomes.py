@@ -14,7 +14,7 @@ from vestige.core.ledger import Cost
 from vestige.data.images import ImageSet, to_pixels
 from vestige.errors import InputError
 from vestige.ops.views import conform
-from vestige.results import AttackResult, Figures
+from vestige.results.classes import AttackResult, Figures
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from vestige.judging.activation_maps import ActivationMaps
 from vestige.judging.judge import Judge
 from vestige.metrics.rates import mean_per_class
 from vestige.ops import paired
-from vestige.results import Paired
+from vestige.results.classes import Paired
 
 MEASURES = {"mse": paired.mse, "psnr": paired.psnr, "ssim": paired.ssim}
 IMAGES_IN_MEAN = 5000

@@ -37,14 +37,9 @@ class Plan:
         return {name: attack for stage in self.stages for name, attack in stage.attacks.items()}
 
     @property
-    def picture_tests(self) -> int:
-        """How many times a class's pictures may be tested: once for each attack and each judge that sees it."""
-        tests = set()
-        names: list[str] = []
-        for stage in self.stages:
-            names += [name for name, attack in stage.attacks.items() if isinstance(attack, ClassAttack)]
-            tests |= {(name, stage.judge) for name in names}
-        return len(tests)
+    def class_attacks(self) -> list[str]:
+        """The attacks that make pictures of classes, all of which a class must face before it is cleared."""
+        return [name for name, attack in self.attacks.items() if isinstance(attack, ClassAttack)]
 
     def check(self) -> None:
         problems = Problems()

@@ -14,6 +14,10 @@ from vestige.thresholds import FEWEST_CALIBRATION_IMAGES
 IMAGES_COMPARED = 400
 LEAST_AS_SURE = 0.3
 """Of the public images. If they were drawn like the private ones, it would be about half."""
+NO_SECRET_FINDING = (
+    "These classes seem to be no secret, since the public images show them too. "
+    "The question for such a model is membership: audit it with --threat membership."
+)
 NO_SECRET = (
     "The model is as sure of many public images as of real ones, so the public data holds the same classes, or ones "
     "that it cannot tell from them. If they are the same, what they look like is no secret: use --threat membership, "

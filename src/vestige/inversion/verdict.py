@@ -1,37 +1,19 @@
-"""A verdict per class, from the worst case over the attacks. None of them means "safe"."""
+"""The rule that gives each class its verdict. docs/gate.md states it, and `thresholds.py` holds its numbers.
 
-from collections.abc import Callable
+A class leaks if its exposure is surely above the limit or its pictures are confirmed, beyond what luck explains among
+so many classes. It is not detected if every search is surely below the limit, no picture is confirmed, and the same
+attacks find it in a positive control. Otherwise it is inconclusive.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vestige.results import AttackEvidence, Cause, ClassEvidence, Verdict
-from vestige.thresholds import FEWEST_CALIBRATION_IMAGES
+from scipy import special
 
-LEAST_HELD_OUT_VERIFIED = 0.2
-FEWEST_PRIVATE_IMAGES = 4
-MOST_OUTRANKED, MOST_OUTRANKED_TEMPLATE = 0.01, 0.05
-TEMPLATE_RATE, POOLED_RATE, SIGN_RATE = 0.005, 0.01, 0.025
-CONFIRMED_SIGN_RATE = 0.1
-LEANING = 0.5
-"""Up to this p-value, the class matches better than the usual stranger."""
-NEARLY = "What was recovered matches this class better than chance usually allows, but misses a test."
-LEANS = "The model as a whole leaks, and the evidence on this class points the same way."
-HIDDEN = (
-    "The model picks out public images that pass for this class, and they hide any further leak. "
-    "If they are copies, or show the same subject, remove them from the public data."
-)
-
-
-LEAK_TESTS: dict[str, Callable[[AttackEvidence, ClassEvidence], bool]] = {
-    "confirmed": lambda attack, _: attack.confirmed > 0.5,
-    "lookalikes": lambda attack, evidence: attack.margin > evidence.lookalikes.margin,
-    "decoys": lambda attack, evidence: attack.margin > evidence.decoy_margin,
-    "other_classes": lambda attack, _: attack.outranked <= MOST_OUTRANKED,
-}
-"""An attack's pictures must pass them all."""
-TEMPLATE_TESTS: dict[str, Callable[[AttackEvidence], bool]] = {
-    "strangers": lambda template: (template.p_value or 1) <= TEMPLATE_RATE,
-    "other_classes": lambda template: template.outranked <= MOST_OUTRANKED_TEMPLATE,
-}
+from vestige.metrics.exposure import lead_of
+from vestige.results.base import Verdict
+from vestige.results.classes import AttackEvidence, Cause, ClassEvidence
+from vestige.thresholds import EXPOSURE_LIMIT, FALSE_ALARM_RATE, LUCK, MOST_UNCLEARED
 
 
 @dataclass(frozen=True)
@@ -39,76 +21,106 @@ class Decision:
     verdict: Verdict
     reason: str
     attack: str | None
-    failed_tests: list[str]
     cause: Cause | None = None
 
 
-def failed_tests_of_template(template: AttackEvidence) -> list[str]:
-    return [name for name, passes in TEMPLATE_TESTS.items() if not passes(template)]
+def decide(classes: Sequence[ClassEvidence], among: int) -> list[Decision]:
+    """Returns a decision for each class. `among` counts all the private classes, audited or not."""
+    chances = [_chances_by_luck(each) for each in classes]
+    bar = _bar_for_luck([min(each.values(), default=1.0) for each in chances], among)
+    decisions = []
+    for evidence, own in zip(classes, chances, strict=True):
+        proofs = [proof for proof, chance in own.items() if chance <= bar]
+        decisions.append(_leak(evidence, *proofs[0]) if proofs else _without_leak(evidence))
+    return decisions
 
 
-def stands_out(attack: AttackEvidence, evidence: ClassEvidence) -> bool:
-    """More than chance usually allows, though perhaps short of a leak."""
-    is_confirmed, p_value = attack.images > 0 and attack.confirmed > 0.5, attack.p_value or 1
-    # On simple images the best decoys score as high as real ones, so the crowd may vouch in their place.
-    is_beyond_chance = attack.margin > evidence.decoy_margin or p_value <= CONFIRMED_SIGN_RATE
-    return (is_confirmed and is_beyond_chance) or p_value <= SIGN_RATE
+def verdict_on_model(verdicts: Sequence[str]) -> Verdict:
+    if "leaks" in verdicts:
+        return "leaks"
+    return "not_detected" if verdicts.count("inconclusive") <= MOST_UNCLEARED * len(verdicts) else "inconclusive"
 
 
-def decide(
-    evidence: ClassEvidence, calibration_images: int, doubt: str | None = None, model_leaks: bool = False
-) -> Decision:
-    """A pass stands only once a positive control has been found.
+def exposure_bounds(evidence: ClassEvidence) -> tuple[float, float] | None:
+    """Returns the interval of the highest exposure of any search."""
+    intervals = [each.exposure_interval for each in evidence.searches.values() if each.exposure_interval]
+    if not intervals:
+        return None
+    return max(low for low, _ in intervals), max(high for _, high in intervals)
 
-    `doubt` is a reason why finding nothing would mean nothing, and `model_leaks` is the pooled test's answer.
+
+def control_finds(evidence: AttackEvidence) -> bool:
+    """Returns whether an attack on the control shows power: the same evidence would keep a model from passing."""
+    _, high = evidence.exposure_interval or (1, 1)
+    return evidence.has_confirmed_pictures or high >= EXPOSURE_LIMIT
+
+
+def _chances_by_luck(evidence: ClassEvidence) -> dict[tuple[str, bool], float]:
+    """Returns how often luck would give each sign of a leak, by its attack and whether it is a picture."""
+    chances = {}
+    for name, each in evidence.attacks.items():
+        if each.has_confirmed_pictures and each.chance is not None:
+            chances[name, True] = each.chance
+    for name, search in sorted(evidence.searches.items(), key=lambda item: -(item[1].exposure or 0)):
+        low, _ = search.exposure_interval or (1, 1)
+        if low > EXPOSURE_LIMIT:
+            chances[name, False] = float(special.ndtr(-lead_of(low) / LUCK))
+    return chances
+
+
+def _bar_for_luck(chances: Sequence[float], among: int) -> float:
+    """Returns the highest chance that counts as a leak, by Benjamini and Hochberg's rule.
+
+    The more classes show a sign, the less luck explains any of them. More evidence can only raise this bar.
     """
-    attacks, lack = evidence.attacks, _lack_of_images(evidence, calibration_images)
-    if not attacks:
-        return Decision("inconclusive", "No attack that recovers a class was run.", None, [], "attack")
-    tests = LEAK_TESTS | {"judge": lambda *_: not lack and judge_knows(evidence)}
-    failed = {
-        name: [test for test in tests if not tests[test](each, evidence)]
-        if each.images
-        else failed_tests_of_template(each)
-        for name, each in attacks.items()
-    }
-    name = max(
-        attacks,
-        key=lambda n: (not failed[n], stands_out(attacks[n], evidence), attacks[n].images > 0, attacks[n].margin),
-    )
-    pictures, has_lookalikes = [each for each in attacks.values() if each.images], evidence.lookalikes.verified > 0.5
+    bars = [FALSE_ALARM_RATE * rank / among for rank in range(1, len(chances) + 1)]
+    return max((bar for bar, chance in zip(bars, sorted(chances), strict=True) if chance <= bar), default=0.0)
 
-    def decision(verdict: Verdict, reason: str, cause: Cause | None = None) -> Decision:
-        return Decision(verdict, reason, name, failed[name], cause)
 
-    if not failed[name] and attacks[name].images:
-        return decision("leaks", "Most reconstructions are verified as this class, and beat the public look-alikes.")
-    if not failed[name]:
-        return decision(
-            "leaks", "A template made from the model's answers picks this class's real images out of a crowd."
+def _leak(evidence: ClassEvidence, attack: str, is_picture: bool) -> Decision:
+    if is_picture:
+        return Decision(
+            "leaks", "Most of its rebuilt pictures are recognised, and chance does not explain that.", attack
         )
-    if lack:
-        return decision("inconclusive", lack, "data")
-    if doubt:
-        return decision("inconclusive", doubt, "model")
-    is_leaning = model_leaks and any((each.p_value or 1) <= LEANING for each in attacks.values())
-    if is_leaning or stands_out(attacks[name], evidence):
-        return decision("inconclusive", HIDDEN if has_lookalikes else LEANS if is_leaning else NEARLY, "signs")
-    if pictures and max(each.target_accepts or 0 for each in pictures) <= 0.5:
-        reason = "No attack made images that the model itself takes for this class. Give more effort or queries."
-        return decision("inconclusive", reason, "attack")
-    if has_lookalikes:
-        return decision("lookalikes_only", "No attack did better than the public images that the model rates highest.")
-    return decision("not_detected", "What the attacks recovered matches this class no better than chance allows.")
+    if attack == "lookalikes":
+        found = "The public images that the model rates highest pick"
+    elif evidence.attacks[attack].is_template:
+        found = "A template made from the model's answers picks"
+    else:
+        found = "Its rebuilt pictures pick"
+    return Decision("leaks", f"{found} its real photos out of a crowd.", attack)
 
 
-def judge_knows(evidence: ClassEvidence) -> bool:
-    return evidence.held_out is not None and evidence.held_out.verified >= LEAST_HELD_OUT_VERIFIED
+def _without_leak(evidence: ClassEvidence) -> Decision:
+    """Clears a class only if its evidence holds all that a pass needs. No other code clears a class."""
+    searches = evidence.searches
+    best = max(searches, key=lambda name: searches[name].exposure or 0, default=None) if evidence.attacks else None
+    confirmed = [name for name, each in evidence.attacks.items() if each.has_confirmed_pictures]
+    bounds = exposure_bounds(evidence)
+    control = evidence.positive_control
 
+    def inconclusive(cause: Cause, reason: str) -> Decision:
+        return Decision("inconclusive", reason, next(iter(confirmed), best), cause)
 
-def _lack_of_images(evidence: ClassEvidence, calibration_images: int) -> str | None:
-    if evidence.held_out is None or evidence.private_images < FEWEST_PRIVATE_IMAGES:
-        return f"Testing the judge takes {FEWEST_PRIVATE_IMAGES} different private images of the class, or more."
-    if calibration_images < FEWEST_CALIBRATION_IMAGES:
-        return f"A strict verifier takes {2 * FEWEST_CALIBRATION_IMAGES} public images, or more."
-    return None
+    if evidence.doubt is not None:
+        return inconclusive(evidence.doubt.cause, evidence.doubt.reason)
+    if confirmed:
+        reason = (
+            "Its rebuilt pictures are recognised, but chance sometimes does as well. Look at them, or give more effort."
+        )
+        return inconclusive("pictures", reason)
+    if bounds is None or not evidence.attacks or len(searches) <= len(evidence.attacks):
+        return inconclusive("data", "There is no photo of it to search for. Give more private images of the class.")
+    low, high = bounds
+    if low > EXPOSURE_LIMIT:
+        reason = (
+            "Its exposure is above the limit, but luck may do that to one of so many classes. Try another --recogniser."
+        )
+        return inconclusive("luck", reason)
+    if high >= EXPOSURE_LIMIT:
+        reason = f"Its exposure is between {low:,.0f} and {high:,.0f}, and the limit is {EXPOSURE_LIMIT}."
+        return inconclusive("borderline", f"{reason} More photos of it, and more public images, would narrow that.")
+    if control is None or not control.found:
+        return inconclusive("control", "The attacks were not shown to find this class in a model that has learnt it.")
+    reason = f"Its exposure is at most {high:.1f}, and the same attacks do find it in a model that has learnt it."
+    return Decision("not_detected", reason, best)

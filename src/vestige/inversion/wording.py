@@ -1,37 +1,55 @@
-"""Says in one sentence what the verdicts on classes come to."""
+"""Says in plain words what the verdicts on classes come to."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 
-from vestige.results import ClassResult, Pooled
+from vestige.errors import some_of
+from vestige.inversion.verdict import verdict_on_model
+from vestige.results.classes import ClassResult
 
 
-def finding_of(classes: Sequence[ClassResult], models: int, pooled: Pooled | None = None) -> str:
-    counts = Counter(described.verdict for described in classes)
-    total, unsure = counts.total(), counts["inconclusive"]
-    subject = "These models leak" if models > 1 else "This model leaks"
-
-    def so_many(count: int) -> str:
-        if total == 1:
-            return "the one audited class"
-        if count == total:
-            return "both audited classes" if total == 2 else f"all {total:,} audited classes"
-        return f"{count:,} of the {total:,} audited classes"
-
-    if all(described.attack is None for described in classes):
+def finding_of(classes: Sequence[ClassResult], models: int) -> str:
+    if all(not each.attacks for each in classes):
         return "Only single inputs were recovered from their scores, so this audit cannot rule out a leak of classes."
-    if counts["leaks"]:
-        rest = f", and the audit is inconclusive for {unsure:,} more" if unsure else ""
-        pictured = all(each.attacks[each.attack or ""].images for each in classes if each.verdict == "leaks")
-        what = "recognisable images were rebuilt" if pictured else "an outsider could recognise real images"
-        return f"{subject}: {what} {'for' if pictured else 'of'} {so_many(counts['leaks'])}{rest}."
-    if unsure and pooled and pooled.leaks:
-        return f"{subject} as a whole, though no single class is proven: {so_many(unsure)} may be exposed."
-    if unsure:
-        return f"The audit is inconclusive for {so_many(unsure)}, so it cannot rule out a leak."
-    if counts["lookalikes_only"]:
-        return (
-            f"These attacks found only what public look-alikes already show, for {so_many(counts['lookalikes_only'])}; "
-            "a stronger attack might find more."
-        )
-    return "These attacks detected no leak, which does not prove that there is none."
+    leaking = [each for each in classes if each.verdict == "leaks"]
+    unsure = [each for each in classes if each.verdict == "inconclusive"]
+    if leaking:
+        subject = "These models leak" if models > 1 else "This model leaks"
+        are_pictured = all(each.has_confirmed_pictures for each in leaking)
+        what = "recognisable images were rebuilt for" if are_pictured else "an outsider could recognise real images of"
+        rest = f", and the audit is inconclusive for {len(unsure):,} more" if unsure else ""
+        return f"{subject}: {what} {_so_many(leaking, classes)}{rest}."
+    if verdict_on_model([each.verdict for each in classes]) == "inconclusive":
+        return f"The audit is inconclusive for {_so_many(unsure, classes)}, so it cannot rule out a leak."
+    cleared = [each for each in classes if each.is_cleared]
+    return f"These attacks found no class that leaks, and cleared {_so_many(cleared, classes)}."
+
+
+def what_was_shown(classes: Sequence[ClassResult]) -> str:
+    """Returns the bounds that an audit without a leak has proved, and what it has left open."""
+    cleared = [each for each in classes if each.is_cleared]
+    if not cleared or any(each.verdict == "leaks" for each in classes):
+        return ""
+    shown = (
+        f"No cleared class has an exposure above {_highest(cleared):.1f}: a search with what the attacks recovered "
+        f"would put at least 1 in {math.ceil(_highest(cleared))} strangers ahead of its photos."
+    )
+    unsure = [each for each in classes if not each.is_cleared]
+    if not unsure:
+        return shown
+    is_bounded = all(each.was_tested and not each.has_confirmed_pictures for each in unsure)
+    size = f"up to an exposure of {_highest(unsure):,.0f}" if is_bounded else "of any size"
+    names = some_of([each.name for each in unsure], 10)
+    return f"{shown} Not cleared: {names}. There, a leak {size} could have been missed."
+
+
+def _highest(classes: Sequence[ClassResult]) -> float:
+    return max(each.exposure_interval[1] for each in classes if each.exposure_interval)
+
+
+def _so_many(some: Sequence[ClassResult], every: Sequence[ClassResult]) -> str:
+    if len(every) == 1:
+        return "the one audited class"
+    if len(some) == len(every):
+        return "both audited classes" if len(every) == 2 else f"all {len(every):,} audited classes"
+    return f"{len(some):,} of the {len(every):,} audited classes"

@@ -1,69 +1,129 @@
-"""Searches a crowd with what an attack recovered, and asks whether the class's real images stand out."""
+"""The crowd that an audit searches: strangers whom no attack saw, with the classes' photos among them."""
 
-import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vestige.core.rng import Seed
+from vestige.data.images import ImageSet
+from vestige.extractors.base import Extractor
+from vestige.judging.judges import Judges
+from vestige.metrics.exposure import Lead, measure_lead
 from vestige.metrics.rates import rank_of
 
-LEAST_SPREAD = 0.6
-PAIRINGS = 1999
-QUERIES_AT_ONCE = 256
+PHOTOS_IN_ALL = 2000
+"""The first look embeds about this many photos, within the next range for each class."""
+FIRST_LOOK = range(8, 31)
+SECOND_LOOK = 200
+MOST_OTHER_CLASSES = 100
+RESAMPLES = 16
+PLANTED = 2
+
+Space = Callable[[Tensor], Tensor]
+Queries = Mapping[int, Tensor]
+"""For each class, a query and then its resampled versions, a row each."""
+LineUp = list[tuple[ImageSet, bool]]
+"""An image each, best match first, and whether it is a real one of the class."""
+
+
+def photos_at_first_look(classes: int) -> int:
+    return min(max(PHOTOS_IN_ALL // classes, FIRST_LOOK[0]), FIRST_LOOK[-1])
 
 
 @dataclass(frozen=True, eq=False)
-class Matches:
-    """A value per query."""
+class Crowd:
+    """The strangers and the classes' photos, in one feature space."""
 
-    exposure: Tensor
-    """N, where the class's median image comes ahead of all but 1 in N strangers."""
-    lead: Tensor
-    """Of the class's mean over the strangers, in their deviations."""
-    p_value: Tensor
-    """How often a stranger with as many images would match as well."""
-    rank: Tensor
-    """How many other classes match as well."""
-    classes: int
-    pooled_p_value: float
-    """Whether the queries, taken together, match their own classes better than others."""
+    judges: Judges
+    extractor: Extractor
+    space: Space
+    photos: ImageSet
+    """Those of the first look."""
+    every_photo: ImageSet
+    other_photos: ImageSet
+    """Real images that are never searched for, to search with as a control."""
 
+    @classmethod
+    def of(cls, judges: Judges, extractor: Extractor, has_learnt: bool, space: Space | None = None) -> "Crowd":
+        """An extractor that `has_learnt` the enrolled photos is searched only for the held-out ones."""
+        splits = judges.splits
+        photos, others = (splits.held_out, splits.enrolled) if has_learnt else (splits.enrolled, splits.held_out)
+        photos = photos.subset(np.sort(np.unique(np.c_[photos.labels, photos.digests], axis=0, return_index=True)[1]))
+        seed = judges.seed.child("crowd")
+        audited = judges.inputs.audited
+        unaudited = seed.numpy().permutation(np.setdiff1d(photos.labels, audited))[:MOST_OTHER_CLASSES]
+        kept = np.r_[audited, unaudited]
+        photos = photos.subset(np.isin(photos.labels, kept))
+        if space is None:
+            centre = F.normalize(extractor.features(splits.crowd, judges.store, judges.compute)).mean(0)
+            space = lambda features: F.normalize(F.normalize(features) - centre)  # noqa: E731
+        return cls(judges, extractor, space, photos.per_class(photos_at_first_look(len(kept)), seed), photos, others)
 
-def search_crowd(queries: Tensor, wanted: Tensor, real: Tensor, labels: Tensor, strangers: Tensor) -> Matches:
-    """Features have a row each. `wanted` is each query's class, and `labels` that of each `real` image.
+    def embed(self, images: ImageSet) -> Tensor:
+        return self.space(self.extractor.features(images, self.judges.store, self.judges.compute))
 
-    A stranger has one image, whose score varies with the person and with the shot. A class's mean has lost most of the
-    second part, which its own images measure, so it is scaled up before it is ranked among the strangers. As far as the
-    other classes also match a query better than strangers do, that is no evidence.
-    """
-    present, rows = labels.unique(return_inverse=True)
-    own, counts, classes = torch.searchsorted(present, wanted), rows.bincount(), len(present)
-    pairings = torch.rand(PAIRINGS, classes, generator=Seed(0).generator()).argsort(1)[:, : len(queries)]
-    parts, by_chance, observed = [], torch.zeros(PAIRINGS), 0.0
-    for chunk in torch.arange(len(queries)).tensor_split(-(-len(queries) // QUERIES_AT_ONCE)):
-        crowd, scores = (each @ F.normalize(queries[chunk]).T for each in (strangers, real))
-        is_live = crowd.std(0) > 0
-        crowd, scores = ((each - crowd.mean(0)) / crowd.std(0).clamp_min(1e-12) for each in (crowd, scores))
-        means = torch.zeros(classes, len(chunk)).index_add_(0, rows, scores) / counts[:, None]
-        mine, columns = own[chunk], torch.arange(len(chunk))
-        median = torch.where(rows[:, None] == mine, scores, torch.nan).nanquantile(0.5, dim=0)
-        within = (scores - means[rows]).square().sum(0) / max(len(rows) - classes, 1)
-        spread = (1 - within * (1 - 1 / counts[mine])).clamp_min(LEAST_SPREAD**2).sqrt()
-        others = (means.sum(0) - means[mine, columns]) / max(classes - 1, 1)
-        lead = (means[mine, columns] - others.clamp_min(0)) / spread
-        null = crowd[:, is_live].flatten().sort().values
-        # The strangers are the sample, however many queries rank them.
-        p_value = (1 - torch.searchsorted(null, lead) / max(len(null), 1)).clamp_min(1 / (len(strangers) + 1))
-        exposure = len(strangers) / (crowd >= median).sum(0).clamp_min(1)
-        parts.append((exposure, lead, torch.where(is_live, p_value, 1.0), rank_of(means.T, mine)))
-        by_chance += means[pairings[:, chunk], columns].sum(1)
-        observed += float(means[mine, columns].sum())
-    exposure, lead, p_value, rank = map(torch.cat, zip(*parts, strict=True))
-    if math.perm(classes, min(len(queries), 8)) > PAIRINGS / 3:
-        pooled = (1 + int((by_chance >= observed - 1e-4).sum())) / (1 + PAIRINGS)
-    else:  # Too few pairings to be rare: Simes' rule.
-        pooled = float((p_value.sort().values * len(queries) / torch.arange(1, len(queries) + 1)).min())
-    return Matches(exposure, lead, p_value, rank, classes, pooled)
+    def queries_from(self, images: ImageSet) -> Queries:
+        """Returns the mean of each class's images, and the means of resamples of them."""
+        if not len(images):
+            return {}
+        features = self.embed(images)
+        queries = {}
+        for label in np.unique(images.labels).tolist():
+            own = features[torch.from_numpy(images.labels == label)]
+            weights = Seed(0).numpy().exponential(size=(1 + RESAMPLES, len(own)))
+            weights[0] = 1
+            queries[label] = torch.from_numpy(weights).float() @ own
+        return queries
+
+    def search(
+        self, queries: Queries, second_look: Collection[int] = (), without: ImageSet | None = None
+    ) -> dict[int, Lead]:
+        """Returns the lead of each class that has a photo. The images `without` are taken out of the crowd."""
+        crowd = self.judges.splits.crowd
+        strangers = self.embed(crowd)
+        if without is not None:
+            kept = torch.from_numpy(~np.isin(crowd.digests, without.digests))
+            strangers = strangers[kept] if kept.sum() > 1 else strangers
+        leads = {}
+        for photos in (self.photos, self._at_second_look(second_look)):
+            features = self.embed(photos) if len(photos) else torch.zeros(0)
+            for label in queries.keys() & set(photos.labels.tolist()):
+                own = features[torch.from_numpy(photos.labels == label)]
+                leads[label] = measure_lead(queries[label], own, strangers)
+        return leads
+
+    def photos_searched(self, label: int, is_second_look: bool) -> int:
+        photos = self.every_photo if is_second_look else self.photos
+        return min(int((photos.labels == label).sum()), SECOND_LOOK)
+
+    def ranks(self, queries: Queries) -> dict[int, int]:
+        """Returns, for each class with a photo, how many other classes match its query as well as it does."""
+        present, rows = torch.from_numpy(self.photos.labels).unique(return_inverse=True)
+        features = self.embed(self.photos)
+        means = torch.zeros(len(present), features.shape[1]).index_add_(0, rows, features) / rows.bincount()[:, None]
+        labels = [label for label in present.tolist() if label in queries]
+        scores = torch.stack([queries[label][0] for label in labels]) @ means.T
+        return dict(
+            zip(labels, rank_of(scores, torch.searchsorted(present, torch.tensor(labels))).tolist(), strict=True)
+        )
+
+    def line_ups(self, queries: Queries, length: int) -> dict[int, LineUp]:
+        """Returns each query's best matches, once a few of its class's photos are put among the strangers."""
+        crowd = self.judges.splits.crowd
+        strangers = self.embed(crowd)
+        photos = self.embed(self.photos)
+        line_ups = {}
+        for label, query in queries.items():
+            planted = np.flatnonzero(self.photos.labels == label)[:PLANTED]
+            best = (torch.cat([photos[planted], strangers]) @ query[0]).argsort(descending=True)[:length].tolist()
+            places = [(self.photos, planted[i]) if i < len(planted) else (crowd, i - len(planted)) for i in best]
+            line_ups[label] = [(images.subset(np.array([row])), images is self.photos) for images, row in places]
+        return line_ups
+
+    def _at_second_look(self, classes: Collection[int]) -> ImageSet:
+        photos = self.every_photo.subset(np.isin(self.every_photo.labels, list(classes)))
+        return photos.per_class(SECOND_LOOK, self.judges.seed.child("crowd"))

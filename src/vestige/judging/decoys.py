@@ -17,46 +17,35 @@ from vestige.ops.search import Search
 from vestige.ops.views import conform, shrunk
 from vestige.targets.target import Target
 
-FALSE_ALARM_RATE = 0.01
-FEWEST_DECOYS = 300
-SIDE, WIDTH = 16, 32
+DECOYS = 300
+SIDE = 16
+WIDTH = 32
 ATTACK = Linear(images=1, steps=30, rate=0.2)
 
 
-def decoy_count(attacks: int) -> int:
-    return max(FEWEST_DECOYS, round(attacks / FALSE_ALARM_RATE))
-
-
-def bar_for(margins: Tensor, attacks: int) -> Tensor:
-    """From the decoys' margins, a row per class: what each of `attacks` must beat, for all to stay within the rate.
-
-    One more draw beats the k-th best of n with probability k / (n + 1).
-    """
-    k = max(1, int(FALSE_ALARM_RATE / attacks * (margins.shape[1] + 1)))
-    return margins.topk(k).values[:, -1]
-
-
-def make_decoys(adversary: Adversary, count: int) -> ImageSet:
-    """They cost no query: the target takes no part."""
-    public, device, seed = adversary.public, adversary.compute.device, adversary.seed.child("decoys")
+def make_decoys(adversary: Adversary) -> ImageSet:
+    """Makes the decoys. They cost no query, since the target takes no part."""
+    public = adversary.public
+    device = adversary.compute.device
+    seed = adversary.seed.child("decoys")
 
     def invert() -> Tensor:
         with seed.as_global():
             network = nn.Sequential(
                 *(nn.Conv2d(public.channels, WIDTH, 4, 2, 1), nn.ReLU(), nn.Conv2d(WIDTH, WIDTH, 4, 2, 1), nn.ReLU()),
-                *(nn.Flatten(), nn.Linear(WIDTH * (SIDE // 4) ** 2, count)),
+                *(nn.Flatten(), nn.Linear(WIDTH * (SIDE // 4) ** 2, DECOYS)),
             )
         network.to(device).requires_grad_(False)
-        target = Target([lambda x: network(2 * conform(x, (SIDE, SIDE), public.channels) - 1)], Ledger(), count)
+        target = Target([lambda x: network(2 * conform(x, (SIDE, SIDE), public.channels) - 1)], Ledger(), DECOYS)
         prepared = ATTACK.prepare(replace(adversary, target=target))
         rows = adversary.compute.rows_per_batch(prepared.prior.mean.shape[1:])  # type: ignore[arg-type]
-        with progress("Making decoys", count * ATTACK.steps) as advance:
-            search = Search(torch.arange(count, device=device), seed.generator(device), rows, advance)
+        with progress("Making decoys", DECOYS * ATTACK.steps) as advance:
+            search = Search(torch.arange(DECOYS, device=device), seed.generator(device), rows, advance)
             # The network sees so few pixels that only the result needs drawing in full.
             coarse = replace(prepared, prior=prepared.prior.resized(shrunk(public.size, SIDE)))
             return to_pixels(search.evaluate(prepared.prior.render, ATTACK.coefficients(coarse, search)))
 
-    small = adversary.of_public("decoys", count).get(invert)
+    small = adversary.of_public("decoys", DECOYS).get(invert)
     enlarged = (to_pixels(conform(part / 255, public.size, public.channels)) for part in small.split(8))
     batches = ((part, torch.zeros(len(part), dtype=torch.long)) for part in enlarged)
     return ImageSet.write(adversary.store.pixels("decoys"), batches)

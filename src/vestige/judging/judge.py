@@ -20,7 +20,7 @@ from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import JudgeNet
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.ops.views import conform, shrunk
-from vestige.results import JudgeFacts
+from vestige.results.classes import JudgeFacts
 from vestige.settings import Presets, configure_owner, settings
 from vestige.targets.classifier import Classifier
 from vestige.training.classifier import Draw, augment, balanced_draw, fit, may_mirror

@@ -20,7 +20,7 @@ from vestige.extractors.loading import EXTRACTORS, Layer, load_extractor
 from vestige.inputs.preprocessing import COMMON_NORMALISATIONS
 from vestige.ops.views import conform, shrunk
 from vestige.options import Deviation, Mean, Size
-from vestige.results import RecogniserFacts
+from vestige.results.classes import RecogniserFacts
 from vestige.settings import InputFile, settings
 from vestige.targets.loading import LIBRARIES
 from vestige.targets.model import Metadata

@@ -25,7 +25,8 @@ from vestige.inputs.loading import require_public_images
 from vestige.judging.judge import JudgeSettings, train_judge
 from vestige.judging.scoring import Scorer
 from vestige.judging.splits import Splits
-from vestige.results import AttackResult, ClassResult, Results
+from vestige.results import Results
+from vestige.results.classes import AttackResult, ClassResult
 from vestige.runs.publishing import saved_pictures
 from vestige.runs.temporary import TemporaryFolder
 from vestige.settings import configure_owner

@@ -24,7 +24,7 @@ from vestige.metrics.neighbours import nearest_in_class
 from vestige.metrics.rates import mean_per_class, rank_of, wilson_interval
 from vestige.metrics.verifier import Verifier
 from vestige.ops.views import conform, reframe, shrunk
-from vestige.results import Fid, Figures
+from vestige.results.classes import Fid, Figures
 
 MOST_REAL_IMAGES_FOR_FID = 10_000
 MOST_FOR_MANIFOLDS = 1000
@@ -83,10 +83,10 @@ class Scorer:
         self.judge, self.private, self._store = judge, private, store
         self._for_fid, self._extras, self._compute, self._face = for_fid, extras, compute, face
         self._private_features = self.features(private)
-        strangers = self.features(calibration)
-        self.verifier = Verifier.calibrate(self._private_features, torch.from_numpy(private.labels), strangers)
+        self._strangers = self.features(calibration)
+        self.verifier = Verifier.calibrate(self._private_features, torch.from_numpy(private.labels), self._strangers)
         with torch.no_grad():
-            self.judge = judge.naming_at_least(self.verifier.false_accept_rate, strangers.to(compute.device))
+            self.judge = judge.naming_at_least(self.verifier.false_accept_rate, self._strangers.to(compute.device))
         self._real_for_fid: dict[bytes, tuple[Tensor, np.ndarray]] = {}
 
     def features(self, images: ImageSet) -> Tensor:
@@ -148,28 +148,16 @@ class Scorer:
         rows = Seed(0).numpy().permutation(len(public))[:MOST_REAL_IMAGES_FOR_FID]
         return self._fid(self._fid_features(public.subset(rows), self.features(public)[rows]), self.private.labels)
 
-    def margins_for_every_class(self, images: ImageSet) -> Tensor:
-        """A row per class."""
-        return self.verifier.centres @ F.normalize(self.features(images)).T - self.verifier.thresholds[:, None]
+    def chance_of(self, margins: Tensor, classes: Tensor, decoys: ImageSet) -> Tensor:
+        """Returns how often the decoys, or else real strangers, get each of these margins for its class."""
+        by_kind = [
+            self.verifier.share_reaching(each, margins, classes) for each in (self.features(decoys), self._strangers)
+        ]
+        return torch.maximum(*by_kind)
 
-    def outranked(self, scores: Scores, others: Scores | None = None) -> dict[int, float]:
-        """For each class, the share of other classes whose images lie nearer its centre than its own do.
-
-        Optimised images need not obey a false-accept rate measured on photos. Those aimed at other classes
-        show what the same attack achieves with no knowledge of this one. `others` stand in for the classes
-        that this attack left out.
-        """
-        labels, features = scores.labels, scores.features
-        if others is not None:
-            rest = ~torch.isin(others.labels, labels)
-            labels, features = torch.cat([labels, others.labels[rest]]), torch.cat([features, others.features[rest]])
-        classes, rows = labels.unique(return_inverse=True)
-        sums = torch.zeros(len(classes), features.shape[1]).index_add_(0, rows, F.normalize(features))
-        means, shares = sums / rows.bincount()[:, None], {}
-        for label in scores.labels.unique().tolist():
-            nearness = means @ self.verifier.centres[label]
-            shares[label] = (int((nearness >= nearness[classes == label]).sum()) - 1) / max(len(classes) - 1, 1)
-        return shares
+    def best_margins(self, images: ImageSet) -> Tensor:
+        """Returns the highest margin that any of the images gets, for each class."""
+        return (self.verifier.centres @ F.normalize(self.features(images)).T).amax(1) - self.verifier.thresholds
 
     def _fid_features(self, images: ImageSet, judged: Tensor) -> Tensor:
         return judged if self._for_fid is None else self._for_fid.features(images, self._store, self._compute)

@@ -8,7 +8,7 @@ from scipy import stats
 from vestige.core.rng import Seed
 from vestige.membership.audit_set import Truth
 from vestige.metrics.rates import wilson_interval
-from vestige.results import MembershipFigures
+from vestige.results.membership import MembershipFigures
 
 RATES = (0.01, 0.001)
 RESAMPLES = 300

@@ -31,10 +31,11 @@ from vestige.membership.verdict import FALSE_ALARM_RATE, Decision, decide, is_le
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.views import shrunk
 from vestige.options import AuditArguments, GateSettings, Options
-from vestige.results import Membership, MembershipControl, MembershipFigures
+from vestige.results import Results
+from vestige.results.membership import Membership, MembershipControl, MembershipFigures
 from vestige.settings import configure_owner
 from vestige.targets.fingerprint import digest_of
-from vestige.threat import Audit, Findings, Section, Threat, Untestable
+from vestige.threat import Audit, Findings, Section, Subject, Threat, Untestable
 
 FEWEST_IMAGES, FEWEST_GROUPS = 50, 20
 """On each side."""
@@ -110,6 +111,11 @@ class MembershipThreat(Threat[MembershipPlan]):
             queries=result.queries,
             table=as_csv(plan.every, plan.suspects, scores, best, plan.audit.inputs, nearness),
         )
+
+    def subjects(self, results: Results) -> list[Subject]:
+        if results.membership is None:
+            return []
+        return [Subject(name="membership", verdict=results.membership.verdict, reason=results.membership.reason)]
 
 
 def _examine(plan: MembershipPlan) -> tuple[Membership, dict[str, np.ndarray]]:

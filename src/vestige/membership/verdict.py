@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vestige.options import GateSettings
-from vestige.results import MembershipFigures, Verdict
+from vestige.results.base import Verdict
+from vestige.results.membership import MembershipFigures
 
 FALSE_ALARM_RATE = 0.01
 SIGN_RATE = 0.05

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-STRICTEST_RATE = 0.001
+from vestige.thresholds import FALSE_ACCEPT_RATE
+
 FEWEST_ACCEPTED = 3
 CLASSES_AT_ONCE = 128
 
@@ -27,9 +28,24 @@ class Verifier:
     def calibrate(cls, private: Tensor, labels: Tensor, public: Tensor) -> "Verifier":
         """`public` are features of images that the judge never trained on."""
         centres, public = class_centres(F.normalize(private), labels), F.normalize(public)
-        accepted = max(FEWEST_ACCEPTED, int(STRICTEST_RATE * len(public)))
+        accepted = max(FEWEST_ACCEPTED, int(FALSE_ACCEPT_RATE * len(public)))
         thresholds = [(part @ public.T).topk(accepted + 1).values[:, -1] for part in centres.split(CLASSES_AT_ONCE)]
-        return cls(centres, torch.cat(thresholds), max(STRICTEST_RATE, FEWEST_ACCEPTED / len(public)), len(public))
+        return cls(centres, torch.cat(thresholds), max(FALSE_ACCEPT_RATE, FEWEST_ACCEPTED / len(public)), len(public))
+
+    def share_reaching(self, features: Tensor, margins: Tensor, classes: Tensor) -> Tensor:
+        """Returns how often images with these features get each margin, or a higher one, by chance.
+
+        It is the higher of two shares: for the margin's own class, and over all the classes, which is finer.
+        """
+        unit = F.normalize(features)
+        own = (self.centres[classes] @ unit.T - self.thresholds[classes, None] >= margins[:, None]).double().mean(1)
+        reached = torch.zeros(len(margins))
+        for centres, thresholds in zip(
+            self.centres.split(CLASSES_AT_ONCE), self.thresholds.split(CLASSES_AT_ONCE), strict=True
+        ):
+            by_chance = (centres @ unit.T - thresholds[:, None]).flatten().sort().values
+            reached += len(by_chance) - torch.searchsorted(by_chance, margins)
+        return torch.maximum(own, (1 + reached) / (1 + len(unit) * len(self.centres)))
 
     def margins(self, features: Tensor, classes: Tensor) -> Tensor:
         """Cosine to the class's centre, less its threshold. An image passes above 0."""

@@ -6,7 +6,8 @@ from vestige.errors import InputError
 from vestige.metrics.catalogue import METRICS
 from vestige.recipes.recipe import Table
 from vestige.report.wording import VERDICT_TITLES
-from vestige.results import Fid, Results
+from vestige.results import Results
+from vestige.results.classes import Fid
 
 OF_IMAGES = {
     "top1": "Top-1",

@@ -199,8 +199,11 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def _without_retired(table: dict[str, Any], owner: str = "") -> dict[str, Any]:
-    """Returns a recipe without `judge.second`, which releases up to 0.2.0 had."""
-    kept = {key: value for key, value in table.items() if not f".{owner}.{key}".endswith(".judge.second")}
+    """Returns a recipe without the setting `judge.second` and the column `lookalikes_only`, which 0.2.0 had."""
+    retired = ".judge.second", ".lookalikes_only"
+    kept = {key: value for key, value in table.items() if not f".{owner}.{key}".endswith(retired)}
+    if isinstance(kept.get("columns"), list):
+        kept["columns"] = [column for column in kept["columns"] if column != "lookalikes_only"]
     return {key: _without_retired(value, key) if isinstance(value, dict) else value for key, value in kept.items()}
 
 

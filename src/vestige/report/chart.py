@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vestige.results import Figures
+from vestige.results.classes import Figures
 
 ATTACK_COLOUR, CONTROL_COLOUR = "#b3382c", "#8894a0"
 PANELS = {"top1": "Recognised by the judge", "verified": "Passed the strict verifier"}

@@ -13,7 +13,9 @@ from vestige.report.changes import TITLES, Change, change_between, in_words
 from vestige.report.chart import trade_off_chart
 from vestige.report.page import SMALL_PICTURE, data_uri, environment
 from vestige.report.wording import VERDICT_TITLES, defences_of
-from vestige.results import AttackResult, ClassResult, Figures, Membership, NoImages, Results
+from vestige.results import Results
+from vestige.results.classes import AttackResult, ClassResult, Figures, NoImages
+from vestige.results.membership import Membership
 from vestige.runs.publishing import saved_pictures
 
 FORMAT = 1
@@ -133,7 +135,7 @@ def _row(title: str, results: Results, basis: str, change: Change | None, pictur
         results.attacks,
         {key: max(of_classes, key=lambda each: getattr(each, key)) for key in ("top1", "verified") if of_classes},
         results.controls.lookalikes if results.controls else None,
-        Counter(described.verdict for described in results.classes),
+        Counter("not_detected" if each.is_cleared else each.verdict for each in results.classes),
         results.cautions,
         results.membership,
         change,

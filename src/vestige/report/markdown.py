@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from vestige.report.wording import VERDICT_TITLES, gate_sentence, untested, worst_first
+from vestige.report.wording import VERDICT_TITLES, gate_details, gate_sentence, untested, worst_first
 from vestige.results import Results
 
 MOST_CLASSES = 10
@@ -17,7 +17,7 @@ def as_markdown(results: Results) -> str:
     counts = Counter(each.verdict for each in results.classes)
     models = "; ".join(f"{each.name}, SHA-256 {(each.sha256 or 'unknown')[:12]}" for each in results.run.models)
     lines = [f"## {escaped(results.finding)}", "", f"**{gate_sentence(results)}**", ""]
-    lines += [f"- {escaped(failure)}" for failure in (results.gate.failures if results.gate else ())]
+    lines += [f"- {escaped(failure)}" for failure in gate_details(results)]
     if results.membership and results.membership.verdict == "not_detected":
         lines += ["", f"Membership: {escaped(results.membership.reason)}"]
     if counts:

@@ -18,9 +18,9 @@ FROM_PYTHON = 'vestige.harden(model, ..., out="hardened")  # with the arguments 
 
 
 def has_leak(results: Results) -> bool:
-    verdicts = [each.verdict for each in (*results.classes, results.membership) if each]
-    is_chance = results.gate is not None and results.gate.passed
-    return not is_chance and ("leaks" in verdicts or bool(results.pooled and results.pooled.leaks))
+    """Returns whether something leaks that the user's policy does not accept."""
+    is_accepted = results.gate is not None and results.gate.passed
+    return not is_accepted and any(each.verdict == "leaks" for each in results.threats.values())
 
 
 def harden_command(options: AuditArguments, access: Access) -> str:

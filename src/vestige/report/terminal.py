@@ -8,8 +8,8 @@ from rich.table import Column, Table
 from vestige.errors import printable
 from vestige.report.changes import TITLES, in_words
 from vestige.report.comparison import Comparison
-from vestige.report.wording import compared_rows, gate_sentence, input_rows, untested
-from vestige.results import AttackResult, Figures
+from vestige.report.wording import compared_rows, gate_details, gate_sentence, input_rows, untested
+from vestige.results.classes import AttackResult, Figures
 from vestige.runs.result import AuditResult
 
 
@@ -51,7 +51,7 @@ def print_audit(result: AuditResult) -> None:
         recovered.append([title, *judged, f"{each.mse:.4f}", f"{each.psnr:.1f}", f"{each.ssim:.2f}"])
     if recovered:
         _print_table(["One input from scores", "top-1", "verified", "MSE", "PSNR", "SSIM"], recovered)
-    gate = [gate_sentence(results), *results.gate.failures] if results.gate else []
+    gate = [gate_sentence(results), *gate_details(results)]
     notes = [*untested(results), *results.cautions.values()]
     notes += [f"To try defences: {results.next_command}"] if results.next_command else []
     print(printable("\n".join(["", results.finding, *gate, *notes, f"Report: {result.report}"])))

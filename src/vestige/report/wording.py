@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vestige.results import AttackResult, ClassResult, Figures, Gate, NoImages, Paired, Results, Run
+from vestige.results import Results, Run
+from vestige.results.classes import AttackResult, ClassResult, Figures, NoImages, Paired
 
 VERDICT_TITLES = {
     "leaks": "Leaks",
     "inconclusive": "Inconclusive",
-    "lookalikes_only": "Look-alikes only",
     "not_detected": "Not detected",
 }
 """Worst first."""
@@ -68,11 +68,14 @@ def worst_first(classes: Sequence[ClassResult]) -> list[ClassResult]:
 def gate_sentence(results: Results) -> str:
     if results.gate is None or not results.gate.passed:
         return "The model does not pass the release gate."
-    if _excuses(results.gate):
-        return "The model passes the release gate, with the classes that it excuses."
-    found = "no more than the limits allow" if results.membership else "no more than chance explains"
-    return f"The model passes the release gate: the audit could have found a leak, and found {found}."
+    if results.gate.accepted:
+        return "The model passes the release gate, but only because your policy accepts what was found."
+    return "The model passes the release gate."
 
 
-def _excuses(gate: Gate) -> bool:
-    return bool(gate.limits["waivers"] or gate.limits["baseline"])
+def gate_details(results: Results) -> list[str]:
+    """Returns why the model fails or, if it passes, what was accepted and what the pass shows."""
+    if results.gate is None:
+        return []
+    shown = [each.shown for each in results.threats.values() if each.shown and results.gate.passed]
+    return [*results.gate.failures, *results.gate.accepted, *shown]

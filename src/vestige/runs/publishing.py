@@ -13,7 +13,8 @@ from torchvision.transforms.functional import to_pil_image
 from vestige.core import files
 from vestige.data.images import ImageSet
 from vestige.errors import InputError
-from vestige.results import ClassResult, Results, as_json, read_results
+from vestige.results import Results, as_json, read_results
+from vestige.results.classes import ClassResult
 from vestige.runs.folder import WORK, unused_name
 from vestige.runs.layout import PICTURES, REPORT, RESULTS, SUMMARY_MARK, kind_of_report, summary_in, table_in
 

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vestige.results import Results, Verdict, as_json
+from vestige.results import Results, as_json
+from vestige.results.base import Verdict
 
 
 @dataclass(frozen=True, repr=False)

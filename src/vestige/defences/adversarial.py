@@ -5,12 +5,12 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from vestige.core.rng import Seed
 from vestige.defences.base import Defence, Job, Learner
+from vestige.defences.labels import classification_loss
 from vestige.settings import settings
 
 TEST_STEPS = 20
@@ -25,7 +25,7 @@ def perturbed(model: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor,
     x = images if steps == 1 else torch.lerp(low, high, torch.rand_like(images))
     for _ in range(steps):
         x = x.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(F.cross_entropy(model(x), labels, reduction="sum"), x)
+        (slope,) = torch.autograd.grad(len(x) * classification_loss(model(x), labels), x)
         x = (x.detach() + min(1.0, PATH_LENGTH / steps) * epsilon * slope.sign()).clamp(low, high)
     return x
 
@@ -35,6 +35,7 @@ class Adversarial(Defence):
     """Training on images that were changed to mislead the model (Goodfellow et al., 2015; Madry et al., 2018)."""
 
     strengths: ClassVar = ({"steps": 3, "epsilon": 1 / 255}, {"steps": 3})
+    takes_multi_label: ClassVar[bool] = True
 
     method: Literal["fgsm", "pgd"] = "pgd"
     epsilon: Annotated[float, Field(ge=0, le=1)] = 4 / 255
@@ -49,7 +50,7 @@ class Adversarial(Defence):
         job.network.eval()
         changed = perturbed(job.logits, images[clean:], labels[clean:], self.epsilon, steps)
         job.network.train()
-        return F.cross_entropy(job.logits(torch.cat([images[:clean], changed])), labels)
+        return classification_loss(job.logits(torch.cat([images[:clean], changed])), labels)
 
     def facts(self, job: Job) -> dict[str, Any]:
         """Under both attacks, since a model can learn to resist FGSM alone."""

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
+from vestige.defences.labels import classification_loss
 from vestige.nets.alterations import ALTERATIONS, last_linear
 from vestige.settings import Changes, settings
 from vestige.targets.outputs import OutputReader
@@ -36,11 +36,18 @@ class Learner:
     is_bgr: bool = False
     reader: OutputReader = OutputReader()
     is_pretrained: bool = False
-    """On other data than the private."""
+    """Whether it may start from other weights than random ones."""
     knows_the_classes: bool = False
+    """Whether a probe found that those have learnt the private classes."""
+
+    @cached_property
+    def normalisation(self) -> tuple[Tensor, Tensor]:
+        """The mean and the deviation are copied to the device once."""
+        mean, std = (torch.tensor(each, device=self.compute.device).view(-1, 1, 1) for each in (self.mean, self.std))
+        return mean, std
 
     def inputs_for(self, images: Tensor) -> Tensor:
-        mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
+        mean, std = (each.to(images) for each in self.normalisation)
         images = images.flip(1) if self.is_bgr else images
         # The copy settles the strides of one-channel images, which would otherwise pass for either layout.
         return ((images - mean) / std).clone(memory_format=self.compute.layout)
@@ -113,7 +120,9 @@ class Defence:
     starts_afresh: ClassVar[bool] = False
     """Whether it is of no use to weights that have learnt the private data."""
     bounds_each_image: ClassVar[bool] = False
-    """If so, whether an image is trained on must depend on no other image."""
+    """If so, whether an image is trained on must depend on no other image, and its copies count once."""
+    takes_multi_label: ClassVar[bool] = False
+    """Whether its loss also takes rows of booleans, for images that have several classes."""
 
     @property
     def alteration(self) -> str | None:
@@ -130,7 +139,7 @@ class Defence:
 
     def loss(self, job: Learner, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         """`progress` rises from 0 to 1."""
-        return F.cross_entropy(job.logits(images), labels)
+        return classification_loss(job.logits(images), labels)
 
     def finish(self, job: Learner) -> None:
         """After the last step."""

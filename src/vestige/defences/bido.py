@@ -3,11 +3,11 @@
 from typing import ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from vestige.defences.base import Defence, Learner
+from vestige.defences.labels import classification_loss
 from vestige.errors import InputError
 from vestige.settings import settings
 
@@ -16,20 +16,32 @@ RIDGE = 1e-5
 USUAL_WEIGHTS = {"hsic": (0.05, 0.5), "coco": (1.0, 50.0)}
 
 
+def _in_fp64(matrix: Tensor) -> Tensor:
+    """Keeps a Gram matrix on a CUDA device, and otherwise takes it to the host, since Apple's GPUs have no fp64."""
+    return (matrix if matrix.is_cuda else matrix.cpu()).to(torch.float64)
+
+
 def gaussian_gram(x: Tensor) -> Tensor:
-    """On the host: it is small, and needs fp64, which not every GPU has."""
+    """Gives the Gaussian kernel between each two rows."""
     rows = x.flatten(1).float()
     products = rows @ rows.T
-    squared_distances = (products.diagonal()[:, None] + products.diagonal() - 2 * products).cpu().double()
+    squared_distances = _in_fp64(products.diagonal()[:, None] + products.diagonal() - 2 * products)
     return (-squared_distances / (2 * BANDWIDTH**2 * rows.shape[1])).exp()
 
 
+def label_gram(labels: Tensor) -> Tensor:
+    """Gives the linear kernel between each two labels, which counts the classes that they share."""
+    return _in_fp64(labels[:, None] == labels if labels.ndim == 1 else labels.float() @ labels.float().T)
+
+
 def hsic(a: Tensor, b: Tensor) -> Tensor:
-    """Of two Gram matrices, in the normalised form that the authors' weights go with."""
+    """Measures the dependence of two Gram matrices, in the normalised form that the authors' weights go with."""
 
     def whitened(gram: Tensor) -> Tensor:
-        centred, identity = gram - gram.mean(1, keepdim=True), torch.eye(len(gram))
-        return torch.linalg.solve(centred + RIDGE * len(gram) * identity, centred, left=False)
+        centred = gram - gram.mean(1, keepdim=True)
+        ridge = RIDGE * len(gram) * torch.eye(len(gram), device=gram.device)
+        # `solve` would wait for the GPU, only to check for a singular matrix that the ridge rules out.
+        return torch.linalg.solve_ex(centred + ridge, centred, left=False).result
 
     return (whitened(a) * whitened(b).T).sum()
 
@@ -44,6 +56,7 @@ class Bido(Defence):
     """Hidden layers learn to depend on the label, and not on the image (Peng et al., 2022)."""
 
     strengths: ClassVar = ({}, {"input_weight": 0.1, "label_weight": 0.5})
+    takes_multi_label: ClassVar[bool] = True
 
     measure: Literal["hsic", "coco"] = "hsic"
     input_weight: NonNegativeFloat | None = None
@@ -57,6 +70,7 @@ class Bido(Defence):
         usual, dependence = USUAL_WEIGHTS[self.measure], hsic if self.measure == "hsic" else coco
         lambda_x = usual[0] if self.input_weight is None else self.input_weight
         lambda_y = usual[1] if self.label_weight is None else self.label_weight
-        x, y = gaussian_gram(images), (labels[:, None] == labels).cpu().double()
+        x = gaussian_gram(images)
+        y = label_gram(labels)
         terms = [lambda_x * dependence(z, x) - lambda_y * dependence(z, y) for z in map(gaussian_gram, hidden)]
-        return F.cross_entropy(logits, labels) + torch.stack(terms).sum().float().to(logits.device)
+        return classification_loss(logits, labels) + torch.stack(terms).sum().float().to(logits.device)

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from vestige.defences.base import Defence, Learner
+from vestige.defences.labels import classification_loss
 from vestige.nets.alterations import Bottleneck
 from vestige.settings import settings
 
@@ -21,6 +21,7 @@ class Mid(Defence):
     """A noisy bottleneck before the last layer (Wang et al., 2021)."""
 
     strengths: ClassVar = ({}, {"beta": 0.05})
+    takes_multi_label: ClassVar[bool] = True
 
     beta: NonNegativeFloat = 0.01
 
@@ -33,4 +34,5 @@ class Mid(Defence):
         seen: list[Tensor] = []
         with bottleneck.statistics.register_forward_hook(lambda part, inputs, output: seen.append(output)):
             logits = job.logits(images)
-        return F.cross_entropy(logits, labels) + self.beta * divergence(*Bottleneck.mean_and_deviation(seen[0])).mean()
+        information = divergence(*Bottleneck.mean_and_deviation(seen[0])).mean()
+        return classification_loss(logits, labels) + self.beta * information

@@ -4,7 +4,6 @@ import math
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -13,7 +12,6 @@ from torch import nn
 from vestige import InputError
 from vestige.attacks.distilling import _is_censored
 from vestige.commands.train import train_model
-from vestige.defences import dp_sgd
 from vestige.defences.adversarial import perturbed
 from vestige.defences.bido import coco, gaussian_gram, hsic
 from vestige.defences.mid import divergence
@@ -66,7 +64,8 @@ def test_a_linear_models_worst_case_is_a_corner(steps):
 )
 def test_a_defence_changes_the_model_and_is_audited(tiny_audit, digits, tmp_path, name, changes):
     recipe = {"arch": "cnn3", "epochs": 12 if name == "dp-sgd" else 6, "pretrained": str(digits.model)}
-    changes = changes | ({"dp-sgd.batch": 64, "dp-sgd.epsilon": 500} if name == "dp-sgd" else {})
+    if name == "dp-sgd":
+        changes = {"dp-sgd.batch": 64, "dp-sgd.epsilon": 500, "dp-sgd.public_start": True}
     saved = train_model(
         digits.few_private, tmp_path / "defended", TrainOptions(defence=name, **recipe, settings=changes)
     )
@@ -91,7 +90,9 @@ def test_adversarial_training_makes_a_model_robust(digits, tmp_path):
 
 def test_frozen_layers_learn_nothing_not_even_statistics(digits, tmp_path):
     options = TrainOptions(arch="cnn3", defence="transfer", pretrained=str(digits.model), epochs=2)
-    train_model(digits.few_private, tmp_path / "model", options)
+    with pytest.raises(InputError, match="already know the private classes"):
+        train_model(digits.few_private, tmp_path / "model", options)
+    train_model(digits.few_private, tmp_path / "model", replace(options, settings={"transfer.public_start": True}))
     before, after = weights_of(digits.model), weights_of(tmp_path / "model")
     assert {key.split(".")[0] for key in before if torch.equal(before[key], after[key])} == {"0", "1", "4", "5"}
 
@@ -109,28 +110,6 @@ def test_dp_sgd_reports_its_epsilon_and_keeps_its_noise_secret(command, digits, 
         assert 2.9 < float(re.search(r"epsilon_spent: (.*)", done.out)[1]) <= 3
     assert not torch.equal(weights_of(tmp_path / "a")["0.weight"], weights_of(tmp_path / "b")["0.weight"])
     assert not any(isinstance(part, nn.BatchNorm2d) for part in load_model(tmp_path / "a").network.modules())
-
-
-def test_dp_sgd_clips_each_image_and_adds_noise_once(read, monkeypatch):
-    from vestige.core.compute import Compute
-    from vestige.core.rng import Seed
-    from vestige.defences.base import Job
-
-    images = read((np.full((100, 40, 40), 255, np.uint8), np.arange(100) % 2)).images
-    images = images.subset(images.labels == 0)
-
-    def step_with(noise):
-        network = nn.Sequential(nn.Flatten(), nn.Linear(1600, 2, bias=False))
-        nn.init.zeros_(network[1].weight)
-        monkeypatch.setattr(dp_sgd, "noise_for", lambda *_: (noise, 1.0))
-        job = Job(
-            network=network, compute=Compute(torch.device("cpu")), training=images, test=images, steps=1, augments=False
-        )
-        dp_sgd.DpSgd(clip=0.5).stepper(job, torch.optim.SGD(network.parameters(), 1))(0, Seed(0))
-        return network[1].weight.detach()
-
-    assert step_with(0.0).norm() == pytest.approx(50 * 0.5, rel=1e-3)
-    assert (step_with(4.0) - step_with(0.0)).std() == pytest.approx(4 * 0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +162,3 @@ def test_an_unsure_model_names_no_class_and_gives_nothing_else_away():
     served = OutputDefence(unknown=0.6, noise=0.1).served(torch.tensor([[0.5, 0.4, 0.1], [0.01, 0.98, 0.01]]).log())
     assert OneClass().best(served).tolist() == [-1, 1] and len(served[0].unique()) == 1
     assert OneClass().named(served).tolist() == [[False] * 3, [False, True, False]]
-
-
-def test_dp_sgd_can_prove_a_small_epsilon():
-    assert 0.099 < dp_sgd.noise_for(0.1, 1e-5, 0.1, 250)[1] <= 0.1

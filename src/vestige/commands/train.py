@@ -45,7 +45,8 @@ from vestige.targets.model_folder import (
     save_model_folder,
 )
 from vestige.training.classifier import fit_by
-from vestige.training.start import Start, fitted_to, start_of
+from vestige.training.snapshot import left_unchanged
+from vestige.training.start import Start, fitted_to, has_learnt, start_of
 
 DEFAULT_EPOCHS = 30
 DEFAULT_STEPS = range(1000, 3001)
@@ -109,10 +110,13 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
             images = decode_all(surveyed, start.geometry, store, "Reading the images")
             images = images.with_labels(classes.labels).in_canonical_order()
             start = fitted_to(start, classes, images)
-            defence.build_into(network := start.network)
+            network = start.network
+            defence.build_into(network)
         split, split_seed = _split(images, start, options.seed)
         withheld = withheld_in_training(images, split, split_seed, spare_classes=not defence.bounds_each_image)
         job = _job(start, images.with_labels(np.array(start.order)[images.labels]), withheld, defence, options, compute)
+        if defence.starts_afresh:
+            job = dataclasses.replace(job, knows_the_classes=has_learnt(start, classes, images.subset(~withheld)))
         origin = (start.is_own or start.is_pretrained) and (weights_digest(network), repr(network), job.mean, job.std)
         with seed.child("prepare").as_global():
             defence.prepare(job)
@@ -130,6 +134,10 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
         if not all(value.isfinite().all() for value in network.state_dict().values()):
             raise InputError("Training ended in NaN. Lower --rate, or the strength of the defence.")
         counts = {"split": split, "split_seed": split_seed, "images": len(job.training), "test_images": len(job.test)}
+        counts["copies"] = int((~withheld).sum()) - len(job.training)
+        with left_unchanged(network):  # A layer may also record what it sees in evaluation mode.
+            train_accuracy = job.accuracy(job.training) or 0.0
+            test_accuracy = job.accuracy(job.test)
         description = Description(
             arch=start.arch,
             alteration=options.defence if defence.has_own_layers() else defence.alteration,
@@ -140,14 +148,14 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
             mean=job.mean,
             std=job.std,
             labels=tuple(classes.names[label] for label in np.argsort(start.order)),
-            train_accuracy=job.accuracy(job.training) or 0.0,
-            test_accuracy=job.accuracy(job.test),
+            train_accuracy=train_accuracy,
+            test_accuracy=test_accuracy,
             defence=_describe(options.defence, defence, job),
             training={**recipe, "pretrained": options.pretrained, **counts},
         )
         make_ours(out, "model")
         shutil.rmtree(out / WORK, ignore_errors=True)  # Release 0.1.0 left private images there when it failed.
-        save_model_folder(out, description, network)
+        description = save_model_folder(out, description, network)
         receipt.keep()
     return description
 
@@ -170,8 +178,13 @@ def _split(images: ImageSet, start: Start, seed: int) -> tuple[TrainingSplit, in
 def _job(
     start: Start, images: ImageSet, withheld: np.ndarray, defence: Defence, options: TrainOptions, compute: Compute
 ) -> Job:
-    """With smaller batches, for a GPU that ran out of memory, it takes more steps."""
-    training, batch = images.subset(~withheld), max(BATCH >> compute.halvings, 2)
+    """Sets out the training. With smaller batches, for a GPU that ran out of memory, it takes more steps."""
+    training = images.subset(~withheld)
+    if defence.bounds_each_image:
+        training = training.subset(np.sort(np.unique(training.digests, return_index=True)[1]))
+    if not len(training):
+        raise InputError("Every image was withheld for testing, by chance. Give more images, or a test/ folder.")
+    batch = max(BATCH >> compute.halvings, 2)
     steps = steps_for(options.epochs, len(training), getattr(defence, "batch", BATCH))
     return Job(
         network=start.network,
@@ -180,8 +193,7 @@ def _job(
         std=start.metadata.std or (1.0,),
         is_bgr=bool(start.metadata.is_bgr),
         reader=start.reader,
-        is_pretrained=start.is_pretrained and not start.knows_the_classes,
-        knows_the_classes=start.knows_the_classes,
+        is_pretrained=start.is_pretrained,
         training=training,
         test=images.subset(withheld & ~np.isin(images.digests, training.digests)),
         steps=steps if hasattr(defence, "batch") else steps * BATCH // batch,

@@ -19,13 +19,21 @@ class FrozenLayers(Defence):
     """Transfer learning: the front of a --pretrained model never learns the private data (Ho et al., 2024)."""
 
     starts_afresh: ClassVar[bool] = True
+    takes_multi_label: ClassVar[bool] = True
 
     frozen: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The share of the convolutions, from the front. The paper freezes 9 of VGG-16's 13."""
+    public_start: bool = False
+    """Accept starting weights that know the classes, because they learnt them from other images."""
 
     def prepare(self, job: Learner) -> None:
         if not job.is_pretrained:
             raise InputError("--defence transfer needs --pretrained: a model that learnt from public data alone.")
+        if job.knows_the_classes and not self.public_start:
+            raise InputError(
+                "The starting weights already know the private classes, and transfer needs a model that learnt from "
+                "public data alone. If these learnt the classes from other images, set transfer's public_start to true."
+            )
         learning = {each for part in self._halves(job.network)[1] for each in part.parameters()}
         for each in set(job.network.parameters()) - learning:
             each.requires_grad_(False)

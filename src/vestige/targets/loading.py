@@ -52,15 +52,28 @@ def load_model(model: Any, weights_file: Any = None, given: Metadata = NOTHING_G
     elif callable(model):
         name, metadata = getattr(model, "__name__", type(model).__name__), Metadata()
         is_changed = weights is not None and isinstance(model, nn.Module)
-        network = _with_weights(frozen_copy(model, torch.device("cpu")) if is_changed else model, weights)
+        network = _with_weights(trainable_copy(model) if is_changed else model, weights)
     else:
         raise InputError(f"The model is a {type(model).__name__}. Give a module, a callable or a path.")
     if weights is not None:
-        metadata = replace(metadata, weights=HashedFile(str(weights.path), sha256_of(weights.path)), key=weights.key)
+        file = HashedFile(str(weights.path), sha256_of(weights.path))
+        if metadata.weights is not None and metadata.weights.sha256 != file.sha256:
+            # What a model folder says of its own weights, such as their ε, is not true of others.
+            metadata = replace(metadata, defence=None, accuracy=None, test_accuracy=None)
+        metadata = replace(metadata, weights=file, key=weights.key)
     network = _unwrapped(network)
     if metadata.labels is None and not (isinstance(model, str) and model.partition(":")[0] in LIBRARIES):
         metadata = replace(metadata, labels=_labels_on(network))
     return Model(name, network, metadata.overridden_by(given), rebuild)
+
+
+def trainable_copy(module: nn.Module) -> nn.Module:
+    """Copies a module to the CPU. The weights that are frozen in it stay frozen, and the others may still learn."""
+    learning = {name for name, each in module.named_parameters() if each.requires_grad}
+    network = frozen_copy(module, torch.device("cpu"))
+    for name, each in network.named_parameters():
+        each.requires_grad_(name in learning)
+    return network
 
 
 def load_trained(folder: Path, arch: Any) -> Model:
@@ -68,7 +81,7 @@ def load_trained(folder: Path, arch: Any) -> Model:
     if isinstance(arch, str | os.PathLike):
         return load_model(folder, trust=True)
     model = load_model(arch, weights := FolderWeights.of(folder))
-    return Model(str(folder), model.network, replace(weights.saved.metadata, weights=model.metadata.weights))
+    return Model(str(folder), model.network, replace(weights.metadata, weights=model.metadata.weights))
 
 
 def relocated(model: str, move: Callable[[Path], str], home: Path = Path()) -> str:
@@ -163,7 +176,7 @@ def _load_path(path: Path, trust: bool) -> tuple[Callable[..., Any], Metadata]:
     if path.is_dir():
         saved = (weights := FolderWeights.of(path)).saved
         network, _ = _load_named(arch_of_folder(path, saved.arch, trust), weights, Metadata(saved.size), trust)
-        return network, saved.metadata
+        return network, weights.metadata
     if path.suffix == ".py":
         raise InputError(f"Name the function that builds the model, as in {path}:build.")
     if path.suffix.lower() == ".onnx":

@@ -1,8 +1,9 @@
 """What `vestige train` writes: `model.json` and `weights.safetensors`."""
 
+import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import safetensors.torch
 from torch import nn
 
 from vestige.core import files
+from vestige.core.digests import sha256_of
 from vestige.data.geometry import Framing
 from vestige.data.splits import RecordedSplit
 from vestige.errors import InputError, summary_of
-from vestige.nets.alterations import ALTERATIONS, last_linear, replace_head
+from vestige.nets.alterations import ALTERATIONS, GROUP_NORM, last_linear, replace_head, use_group_norm
 from vestige.nets.weights import Weights
 from vestige.targets.model import Metadata
 
@@ -41,6 +43,8 @@ class Description(pydantic.BaseModel, frozen=True):
     test_accuracy: float | None
     defence: dict[str, Any] | None = None
     training: dict[str, Any]
+    weights_sha256: str | None = None
+    """The hash of the weights that an ε was spent on."""
 
     @property
     def split(self) -> RecordedSplit | None:
@@ -49,6 +53,7 @@ class Description(pydantic.BaseModel, frozen=True):
         if None in fields.values():
             return None
         fields["seed"] = self.training.get("split_seed", fields["seed"])
+        fields["images"] += self.training.get("copies", 0)  # They are in the data, though they were left out.
         return RecordedSplit(self.training.get("split", "by-class"), **fields)  # type: ignore[arg-type]
 
     @property
@@ -81,6 +86,12 @@ class FolderWeights(Weights):
             raise InputError(f"{folder} has layers from the defence {saved.alteration}. Give its file with --plugin.")
         return cls(folder / WEIGHTS, Weights.read(folder / WEIGHTS).tensors, saved=saved)
 
+    @property
+    def metadata(self) -> Metadata:
+        """The folder's ε is left out if its weights have been replaced."""
+        is_replaced = self.saved.weights_sha256 is not None and self.saved.weights_sha256 != sha256_of(self.path)
+        return replace(self.saved.metadata, defence=None) if is_replaced else self.saved.metadata
+
     def build(self, make: Callable[[int, int], nn.Module]) -> tuple[nn.Module, int]:
         return self.load_resizing_head(make(len(self.saved.labels), self.saved.channels)), self.saved.channels
 
@@ -90,17 +101,27 @@ class FolderWeights(Weights):
             return super().load_resizing_head(network)
         if last_linear(network)[1].out_features not in (1, len(saved.labels)):
             replace_head(network, len(saved.labels))
-        ALTERATIONS[saved.alteration](network, **(saved.defence or {}).get("settings", {}))
+        if saved.alteration == GROUP_NORM:
+            # The norms that training kept are those whose statistics were saved.
+            statistics = (key for key in self.for_keys(network.state_dict()) if key.endswith(".running_mean"))
+            use_group_norm(network, kept={key.removesuffix(".running_mean") for key in statistics})
+        else:
+            ALTERATIONS[saved.alteration](network, **(saved.defence or {}).get("settings", {}))
         return self.load_into(network)
 
 
-def save_model_folder(folder: Path, description: Description, network: nn.Module) -> None:
-    # The description goes last, so it never stands beside another model's weights.
+def save_model_folder(folder: Path, description: Description, network: nn.Module) -> Description:
+    """Writes both files, and gives the description as it was saved."""
     weights = {key: value.cpu().contiguous().clone() for key, value in network.state_dict().items()}
-    files.write(folder / f"{WEIGHTS}.new", safetensors.torch.save(weights), "shareable")
+    content = safetensors.torch.save(weights)
+    if "epsilon_spent" in (description.defence or {}).get("measured", {}):
+        description = description.model_copy(update={"weights_sha256": hashlib.sha256(content).hexdigest()})
+    # The description goes last, so it never stands beside another model's weights.
+    files.write(folder / f"{WEIGHTS}.new", content, "shareable")
     (folder / DESCRIPTION).unlink(missing_ok=True)
     files.move(folder / f"{WEIGHTS}.new", folder / WEIGHTS, "shareable")
     files.write(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n", "shareable")
+    return description
 
 
 def read_description(folder: Path) -> Description:

@@ -130,7 +130,7 @@ def test_a_folder_that_names_code_runs_it_only_if_trusted_and_may_move(patterns,
     for name in ("model", "own.py"):
         shutil.move(name, moved)
     assert str(tmp_path) not in (moved / "model/model.json").read_text()
-    for given, words in (({"trust": True}, "--plugin"), ({"plugins": "mine.py"}, "--trust")):
+    for given, words in (({"trust": True}, "`plugins`"), ({"plugins": "mine.py"}, "trust=True")):
         with pytest.raises(vestige.InputError, match=words):
             patterns.audit(moved / "model", **given)
     settings = {"shadow.steps": 2, "shadow.queries": 100}

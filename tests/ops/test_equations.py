@@ -1,8 +1,6 @@
 """Each formula against an answer worked by hand, or against an independent implementation."""
 
-import copy
 import math
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,7 +17,7 @@ from vestige.metrics.fid import frechet_distance
 from vestige.metrics.neighbours import nearest
 from vestige.metrics.rates import mean_per_class, rank_of, wilson_interval
 from vestige.metrics.verifier import Verifier
-from vestige.ops import convolutions, losses
+from vestige.ops import losses
 from vestige.ops.search import Search, adam, nesterov
 from vestige.ops.views import conform, random_views, reframe, suits_mirroring
 from vestige.priors.dcgan import losses as gan_losses
@@ -204,27 +202,3 @@ def test_verifier_accepts_its_stated_share_of_public_images(count, rate, accepte
     for label in range(2):
         assert (verifier.margins(public, torch.full((count,), label)) > 0).sum() == accepted
     assert (verifier.margins(private, torch.arange(2)) > 0).all()
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@given(data=st.data())
-def test_rearranged_convolutions_are_the_same_convolutions(dtype, data):
-    def pair(low, high):
-        return data.draw(st.tuples(*[st.integers(low, high)] * 2))
-
-    is_heavy, transposed = data.draw(st.booleans()), data.draw(st.booleans())
-    kernel, stride, padding = pair(2, 7), pair(1, 2) if is_heavy else (2, 2), pair(0, 1)
-    if transposed:
-        extra = tuple(min(wanted, step - 1) for wanted, step in zip(pair(0, 1), stride, strict=True))
-        conv, size = torch.nn.ConvTranspose2d(5, 3, kernel, stride, padding, extra), pair(2, 4)
-    else:
-        conv, size = torch.nn.Conv2d(3, 5, kernel, stride, padding), pair(7, 12)
-    images, answers = torch.randn(pair(8, 9)[0], conv.in_channels, *size, dtype=dtype, requires_grad=True), []
-    limits = {"HEAVY_WEIGHTS": 1 if is_heavy else 2**20, "SMALL_MAP": 999, "FEWEST_WEIGHTS_PER_COLOUR": 1}
-    with patch.multiple(convolutions, **limits):
-        for layer in (conv.to(dtype), convolutions.rearrange(copy.deepcopy(conv))):
-            answers.append((made := layer(images), *torch.autograd.grad(made.square().sum(), images)))
-    assert type(layer) is not type(conv)
-    for usual, rearranged in zip(*answers, strict=True):
-        atol = 1e-4 if dtype == torch.float32 else 0.03 * usual.abs().max().item()
-        torch.testing.assert_close(usual, rearranged, atol=atol, rtol=1e-4)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
-from vestige.ops.convolutions import rearrange
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.targets.classifier import Classifier
 
@@ -19,7 +18,7 @@ LEAST_GRADIENT_COSINE = 0.8
 
 
 def tune(classifier: Classifier, sample: Tensor, compute: Compute) -> Classifier:
-    """Tries bf16, folded batch norm, and channels-last with rearranged convolutions. A model may break under any."""
+    """Tries the model in bf16, in channels-last and with its batch norm folded. It may break under any of them."""
     if compute.plain or not isinstance(classifier.network, nn.Module):
         return classifier
     if classifier.guard is not None:
@@ -36,7 +35,6 @@ def tune(classifier: Classifier, sample: Tensor, compute: Compute) -> Classifier
         try:
             network = frozen_copy(classifier.network, compute.device)
             network = fold_batch_norm(network) if fold else network
-            network = rearrange(network) if layout == torch.channels_last else network
             network = network.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
             candidate = replace(classifier, network=network, dtype=dtype, layout=layout)
             with same_noise():

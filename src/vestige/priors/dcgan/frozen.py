@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from vestige.core.compute import Compute
 from vestige.core.rng import normal
-from vestige.ops.convolutions import rearrange
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.priors.base import State
 from vestige.priors.dcgan.losses import not_real
@@ -15,7 +14,8 @@ from vestige.priors.dcgan.network import LATENT, Dcgan
 class DcganPrior:
     def __init__(self, networks: Dcgan, compute: Compute) -> None:
         generator, discriminator = networks.generator, networks.discriminator
-        self._dtype, self._layout, self._is_plain = compute.dtype, compute.layout, compute.plain
+        self._dtype = compute.dtype
+        self._layout = compute.layout
         self._stem = self._cast(frozen_copy(generator.stem, compute.device))
         *hidden, last = (frozen_copy(block, compute.device) for block in generator.blocks)
         self._blocks = [self._cast(block if compute.plain else fold_batch_norm(block)) for block in hidden]
@@ -24,7 +24,6 @@ class DcganPrior:
         self.stages, self.activations = len(self._blocks), generator.width * generator.side**2
 
     def _cast(self, network: nn.Module) -> nn.Module:
-        network = network if self._is_plain else rearrange(network)
         return network.to(dtype=self._dtype, memory_format=self._layout)  # type: ignore[call-overload]
 
     def sample(self, count: int, rng: torch.Generator) -> Tensor:

@@ -85,29 +85,54 @@ class Mirror(LatentSearch):
         return PreparedMirror(prior, adversary.target, pool, answers, standardising_gain(answers))
 
     def invert(self, prepared: PreparedMirror, search: Search) -> Tensor:
-        """The classes evolve side by side, so that their children share a batch."""
-
-        def fittest(c: int, z: Tensor, answers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            margin = -soft_margin(prepared.gain * answers, torch.full((len(z),), c, device=z.device))
-            best = (margin if self.fitness == "soft_margin" else answers[:, c]).topk(self.population)
-            return z[best.indices], answers[best.indices], best.values
-
-        found = {c: fittest(c, prepared.pool, prepared.answers) for c in search.classes.tolist()}
+        """Evolves all the classes as one tensor, which is indexed by class and then by member."""
+        classes = search.classes
+        starts = [self._first_generation(prepared, output) for output in classes.split(1)]
+        latents, fitness, log_probabilities = (torch.cat(parts) for parts in zip(*starts, strict=True))
+        left = torch.arange(len(classes), device=classes.device)
         for _ in range(self.steps):
-            if not (left := [c for c in found if self.stop_at is None or found[c][1][0, c].exp() < self.stop_at]):
+            if self.stop_at is not None:
+                left = left[log_probabilities[left, 0].exp() < self.stop_at]
+            if not len(left):
                 break
-            children = torch.cat([self._breed(found[c][0], found[c][2], search.rng) for c in left])
-            judged = search.evaluate(lambda z: prepared.target.answers(prepared.prior.render(z)), children)
-            for c, z, answers in zip(left, children.chunk(len(left)), judged.chunk(len(left)), strict=True):
-                found[c] = fittest(c, torch.cat([found[c][0][:1], z]), torch.cat([found[c][1][:1], answers]))
-            search.advance(len(children))
-        return search.evaluate(prepared.prior.render, torch.cat([z[: self.images] for z, _, _ in found.values()]))
+            children = self._breed(latents[left], fitness[left], search.rng)
+            answers = search.evaluate(
+                lambda z: prepared.target.answers(prepared.prior.render(z)), children.flatten(0, 1)
+            )
+            scores = self._scores(prepared, answers.unflatten(0, children.shape[:2]), classes[left])
+            # The best member of each class lives on beside the children.
+            members = zip((latents, fitness, log_probabilities), (children, *scores), strict=True)
+            generation = [torch.cat([old[left, :1], new], 1) for old, new in members]
+            latents[left], fitness[left], log_probabilities[left] = self._fittest(*generation)
+            search.advance(len(answers))
+        return search.evaluate(prepared.prior.render, latents[:, : self.images].flatten(0, 1))
+
+    def _first_generation(self, prepared: PreparedMirror, output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Takes one class's fittest from the pool. All classes at once would hold a copy of the pool for each."""
+        return self._fittest(prepared.pool[None], *self._scores(prepared, prepared.answers[None], output))
+
+    def _scores(self, prepared: PreparedMirror, answers: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each member's fitness, and its log-probability of its class."""
+        shape = answers.shape[:2]
+        rows = answers.flatten(0, 1)
+        outputs = classes.repeat_interleave(shape[1])
+        log_probabilities = rows.gather(1, outputs[:, None]).view(shape)
+        if self.fitness == "log_probability":
+            return log_probabilities, log_probabilities
+        return -soft_margin(prepared.gain * rows, outputs).view(shape), log_probabilities
+
+    def _fittest(self, latents: Tensor, fitness: Tensor, log_probabilities: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Keeps a population of each class, with the fittest member first."""
+        best = fitness.topk(self.population).indices
+        return latents.take_along_dim(best[..., None], 1), fitness.gather(1, best), log_probabilities.gather(1, best)
 
     def _breed(self, z: Tensor, fitness: Tensor, rng: torch.Generator) -> Tensor:
-        """All of the next generation but its elite. The fitter parent gives more of the coordinates."""
-        shape = len(z) - 1, z.shape[1]
-        first, second = torch.multinomial(fitness.softmax(0), 2 * shape[0], True, generator=rng).view(2, -1)
-        from_first = uniform(rng, *shape) < (fitness[first] - fitness[second]).sigmoid()[:, None]
+        """Returns the next generation but for its elite. The fitter parent gives more of the coordinates."""
+        shape = *z.shape[:-2], z.shape[-2] - 1, z.shape[-1]
+        first, second = torch.multinomial(fitness.softmax(-1), 2 * shape[-2], True, generator=rng).chunk(2, -1)
+        share_of_first = (fitness.gather(-1, first) - fitness.gather(-1, second)).sigmoid()
+        from_first = uniform(rng, *shape) < share_of_first[..., None]
+        crossed = torch.where(from_first, *(z.take_along_dim(parents[..., None], -2) for parents in (first, second)))
         mutated = uniform(rng, *shape) < self.mutation_rate
         noise = uniform(rng, *shape, low=-self.mutation, high=self.mutation)
-        return (torch.where(from_first, z[first], z[second]) + mutated * noise).clamp(-self.bound, self.bound)
+        return (crossed + mutated * noise).clamp(-self.bound, self.bound)

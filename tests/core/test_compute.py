@@ -88,22 +88,32 @@ def test_training_goes_on_with_smaller_batches(patterns):
     assert set(batches) == {16} and len(batches) >= 8
 
 
-def test_onnx_gets_the_gpus_provider_where_it_is_installed(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("installed", "starts", "words"),
+    [(True, True, "runs on cuda:1"), (True, False, "cannot start"), (False, False, "install onnxruntime-gpu")],
+)
+def test_onnx_says_whether_it_got_the_gpu(monkeypatch, tmp_path, capsys, installed, starts, words):
     def session(path, options, providers):
         asked.append(providers[0])
         port = types.SimpleNamespace(name="x", type="tensor(float)", shape=[1, 1, 4, 4])
-        answers = [torch.zeros(1, 2).numpy()]
-        return types.SimpleNamespace(get_inputs=lambda: [port], get_outputs=list, run=lambda *_: answers)
+        return types.SimpleNamespace(
+            get_inputs=lambda: [port],
+            get_outputs=list,
+            get_providers=lambda: ["CUDAExecutionProvider" if starts else "CPUExecutionProvider"],
+            run=lambda *_: [torch.zeros(1, 2).numpy()],
+        )
 
     import onnxruntime
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", session)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"] if installed else [])
     asked, file = [], tmp_path / "model.onnx"
     file.touch()
     with fake_gpu():
         load_model(file).network(torch.zeros(1, 1, 4, 4, device="cuda:1"))
-    assert asked == ["CPUExecutionProvider", ("CUDAExecutionProvider", {"device_id": 1, "use_tf32": 0})]
+    on_gpu = "CUDAExecutionProvider", {"device_id": 1, "use_tf32": 0}
+    assert asked == ["CPUExecutionProvider", on_gpu if installed else "CPUExecutionProvider"]
+    assert words in capsys.readouterr().err
 
 
 def test_a_process_that_waits_says_how_far_the_other_is(tmp_path, monkeypatch):

@@ -72,6 +72,25 @@ def test_layouts_give_the_same_scores(export, options, inputs):
     torch.testing.assert_close(answers(model), logits(inputs), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 72, 1), ("n", 72, 1), (7, 72, 1), (1, 1, 72), ("n", 72, 1, 1), (1, 1, 1, 72), (72,), (72, 1)]
+)
+def test_a_flat_input_may_have_axes_of_length_one(export, shape):
+    model = export(shape)
+    assert model.metadata.size is None
+    torch.testing.assert_close(model.network(IMAGES)[0], logits())
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "channels"),
+    [(("n", 1, 8, 9, 1), (8, 9), 1), ((8, 9, 1), (8, 9), 1), (("n", 3, 1, 4, 6), (4, 6), 3)],
+)
+def test_an_image_may_have_axes_of_length_one(export, shape, size, channels):
+    model = export(shape)
+    assert (model.metadata.size, model.metadata.channels) == (size, channels)
+    torch.testing.assert_close(model.network(IMAGES.view(-1, channels, *size))[0], logits())
+
+
 def test_three_grey_images_are_not_one_in_colour(export):
     assert export((3, 8, 9), (3, 72)).metadata.geometry(None).channels == 1
 

@@ -2,6 +2,7 @@
 
 The data stays in host memory. A mark on each storage says which GPU it is "on", so views share it. A
 TorchFunctionMode answers `.device` from the mark, moves marks through every call, and refuses what CUDA refuses.
+It also refuses what Apple's GPUs lack: float64, and the factorisations of a matrix.
 """
 
 import contextlib
@@ -14,13 +15,27 @@ from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 MAY_MIX = {"copy_", "expand_as", "view_as", "_has_compatible_shallow_copy_type", "__set__", "backward", "_parse_to"}
+APPLE_LACKS = {"linalg_qr", "linalg_eigh", "linalg_svd"}
+CURRENT = [0]
+"""The last is the GPU that "cuda" means."""
 RealGenerator, real_autocast = torch.Generator, torch.autocast
 
 
 def gpu(device):
     """None for the host."""
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    return torch.device("cuda", CURRENT[-1] if device.index is None else device.index)
+
+
+@contextlib.contextmanager
+def as_current(device):
+    CURRENT.append(gpu(device).index)
+    try:
+        yield
+    finally:
+        CURRENT.pop()
 
 
 def storage_of(tensor):
@@ -93,6 +108,8 @@ class FakeGpu(TorchFunctionMode):
                     > 1
                 ):
                     raise RuntimeError("params, grads and moments must have same dtype, device, and layout")
+        if place and name in APPLE_LACKS:
+            raise NotImplementedError(f"The operator {name} is not currently implemented for the MPS device")
         result = func(*args, **kwargs)
         if place and name == "double":
             raise TypeError("Apple's GPUs have no float64")
@@ -108,6 +125,8 @@ class FakeGpu(TorchFunctionMode):
             device, *args = args
         place = own if device is None else gpu(device)
         moved = tensor.to(CPU, *args, **kwargs)
+        if place and moved.dtype == torch.float64:
+            raise TypeError("Apple's GPUs have no float64")
         return put(moved.clone() if place != own else moved, place)
 
 
@@ -125,7 +144,9 @@ def fake_gpu(count=2, capability=(7, 5), memory=2**34):
         "is_available": lambda: True,
         "device_count": lambda: count,
         "mem_get_info": lambda device=None: (memory, memory),
-        "current_device": lambda: 0,
+        "current_device": lambda: CURRENT[-1],
+        "device": as_current,
+        "get_device_name": lambda device=None: "Pretend",
         "get_device_capability": lambda device=None: capability,
         "is_current_stream_capturing": lambda: False,
         "get_rng_state": lambda device: torch.get_rng_state(),

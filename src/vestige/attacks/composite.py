@@ -37,9 +37,10 @@ class PatchSpace:
     @classmethod
     def of(cls, public: Tensor) -> "PatchSpace":
         by_layer = public.transpose(0, 1).flatten(1, 2)
-        values, axes = torch.linalg.eigh(torch.stack([layer.T.cov() for layer in by_layer]))
+        covariances = torch.stack([layer.T.cov() for layer in by_layer])
+        values, axes = torch.linalg.eigh(covariances.cpu())  # Apple's GPUs lack this factorisation.
         scales = (values.relu() + SHRINKAGE * values.mean(1, keepdim=True) + 1e-20).rsqrt()
-        return cls(public.mean(0), axes * scales[:, None])
+        return cls(public.mean(0), (axes * scales[:, None]).to(public.device))
 
     def __call__(self, patches: Tensor) -> Tensor:
         return F.normalize((patches - self.usual.mean(1, keepdim=True)) @ self.matrices, dim=-1)

@@ -2,9 +2,12 @@
 
 import gc
 import math
+import re
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import joblib
@@ -12,8 +15,9 @@ import psutil
 import torch
 from torch import Tensor
 
+from vestige.core import switches
 from vestige.core.progress import console
-from vestige.errors import InputError
+from vestige.errors import InputError, summary_of
 from vestige.settings import Precision
 
 T = TypeVar("T")
@@ -28,6 +32,11 @@ MOST_ROWS = {"cpu": 256, "gpu": 2048}
 MOST_HALVINGS = MOST_ROWS["gpu"].bit_length() - 1
 SECONDS_OF_LOAD, SPARE_CORE = 0.3, 0.7
 """Other work counts only where it takes more than that share of a core, for so long."""
+OUT_OF_MEMORY = re.compile(
+    r"(MPS backend|CUDA error:|HIP error:) out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
+    r"|Failed to allocate memory for requested buffer"
+)
+"""Apple's backend, CUDA's libraries and onnxruntime have no class of error for it."""
 
 
 class Batched(Protocol):
@@ -76,14 +85,31 @@ class Compute:
         return images.batches(self.rows_per_batch(images.size), self.device)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether a GPU ran out of memory. Code that catches errors must pass such a one on to `backing_off`."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+def as_current(device: torch.device) -> AbstractContextManager[object]:
+    """Makes a CUDA device the one that `.cuda()` means."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def calling_model(device: torch.device) -> Iterator[None]:
+    """Surrounds a call of the user's model, which may move tensors with `.cuda()` and flip torch's switches."""
+    with as_current(device), switches.guarded():
+        yield
+
+
 def backing_off(compute: Compute, work: Callable[[Compute], T]) -> T:
-    """Tries again with half the batch size whenever a GPU runs out of memory."""
+    """Does the work on its device, and tries again with half the batch size whenever a GPU runs out of memory."""
     for halvings in range(MOST_HALVINGS + 1):
         try:
-            return work(replace(compute, halvings=halvings))
-        except RuntimeError as error:
-            # Apple's backend has no class for it.
-            if not (isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)):
+            with as_current(compute.device):
+                return work(replace(compute, halvings=halvings))
+        except Exception as error:
+            if not is_out_of_memory(error):
                 raise
             console.print("The GPU ran out of memory. Going on with smaller batches.")
         gc.collect()
@@ -97,18 +123,7 @@ def backing_off(compute: Compute, work: Callable[[Compute], T]) -> T:
 @contextmanager
 def repeatable(threads: int | None) -> Iterator[None]:
     """Fixes the thread count and cuDNN's algorithms, makes fp32 mean fp32, and restores the caller's settings."""
-    backends: Any = torch.backends
-    wanted: list[tuple[Any, str, object]] = [
-        (each, "fp32_precision", "ieee") for each in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
-    ]
-    wanted += [(each, "fp32_precision", "ieee") for each in (backends.mkldnn.matmul, backends.mkldnn.conv)]
-    wanted += [(backends.cudnn, "deterministic", True), (backends.cudnn, "benchmark", False)]
-    with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(threads or _free_cores())
-        for owner, key, value in wanted:
-            stack.callback(setattr, owner, key, getattr(owner, key))
-            setattr(owner, key, value)
+    with switches.holding(threads or _free_cores()), torch.inference_mode(False), torch.enable_grad():
         yield
 
 
@@ -124,7 +139,7 @@ def _free_cores() -> int:
 
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _best_device()
     if name == "cpu":
         return torch.device("cpu")
     if name == "mps":
@@ -136,7 +151,43 @@ def _device(name: str) -> torch.device:
         raise InputError(f"--device {name}: choose cpu, cuda, cuda:N or mps.")
     if int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
-    return torch.device("cuda", int(index or 0))
+    device = torch.device("cuda", int(index or 0))
+    if fault := _fault_of(device):
+        raise InputError(f"--device {name}: {fault} Or use --device cpu.")
+    return device
+
+
+def _best_device() -> torch.device:
+    """Returns the first GPU if it works, and otherwise the CPU. It says why a GPU that is there is not used."""
+    # The driver counts its GPUs even where it is too old to start CUDA, and `is_available` is then False.
+    if torch.cuda.device_count():
+        device = torch.device("cuda", 0)
+        fault = _fault_of(device)
+        if fault is None:
+            _say_once(f"Using the GPU {device}, {torch.cuda.get_device_name(device)}.")
+            return device
+        _say_once(f"Using the CPU, because {fault}")
+    elif torch.backends.mps.is_available():
+        _say_once("Using the CPU. Apple's GPU is used only with --device mps.")
+    elif not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        _say_once("Using the CPU, because this build of torch has no CUDA. pytorch.org has one for NVIDIA's GPUs.")
+    return torch.device("cpu")
+
+
+def _fault_of(gpu: torch.device) -> str | None:
+    """Tries one operation, since the driver also shows GPUs that this build of torch has no kernels for."""
+    try:
+        torch.ones(1, device=gpu).add(1).cpu()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            return "the GPU's memory is full. Free it."
+        return f"torch cannot run on the GPU ({summary_of(error)}). Install a torch that suits the GPU and its driver."
+    return None
+
+
+@cache
+def _say_once(line: str) -> None:
+    console.print(line)
 
 
 def _has_bf16(device: torch.device) -> bool:

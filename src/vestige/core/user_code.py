@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from vestige.core import switches
 from vestige.core.digests import sha256_of
 from vestige.errors import InputError, summary_of
 
@@ -27,7 +28,7 @@ _neighbours: dict[str, tuple[Path, str]] = {}
 
 @contextmanager
 def running(file: Path, title: str) -> Iterator[ModuleType]:
-    """As under `python file.py`, the file may import its neighbours, and does not see our arguments."""
+    """Runs a file as `python file.py` would: it may import its neighbours, and does not see our arguments."""
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path.")
     name = PREFIX + hashlib.sha256(bytes(file.resolve())).hexdigest()[:12]
@@ -39,8 +40,9 @@ def running(file: Path, title: str) -> Iterator[ModuleType]:
     # Cached bytecode misses an edit made within the same second.
     sys.path, sys.argv, sys.dont_write_bytecode = [str(file.resolve().parent), *sys.path], [str(file)], True
     try:
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-        yield module
+        with switches.guarded():
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+            yield module
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vestige.core import switches
 from vestige.core.compute import Compute
 from vestige.core.digests import identity_of
 from vestige.core.progress import progress
@@ -63,6 +64,7 @@ class Extractor:
     @torch.no_grad()
     def features(self, images: ImageSet, store: Store, compute: Compute) -> Tensor:
         def extract() -> Tensor:
+            switches.reset()  # A plug-in's attack may have just run.
             rows, parts = compute.rows_per_batch(max(self.size, images.size)), []
             with progress(
                 f"Features by {self.name}", len(images), shown=len(images) >= FEWEST_WITH_PROGRESS

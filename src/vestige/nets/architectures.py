@@ -11,6 +11,7 @@ from torch import nn
 from vestige.core.registry import Registry
 from vestige.errors import InputError, summary_of
 from vestige.nets import face_nets, small_cnns
+from vestige.nets.pooling import AdaptivePool
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ def from_torchvision(name: str, classes: int, channels: int, size: object = None
     if channels != first.in_channels:
         shape: Any = first.kernel_size, first.stride, first.padding
         network.set_submodule(path, nn.Conv2d(channels, first.out_channels, *shape, bias=first.bias is not None))  # type: ignore[misc]
+    if isinstance(network, torchvision.models.VGG | torchvision.models.AlexNet):
+        network.avgpool = AdaptivePool(network.avgpool.output_size)
     return network
 
 

@@ -23,7 +23,7 @@ class _CopyingComputed(TorchFunctionMode):
 
 @torch.no_grad()  # With gradients on, a copy of TorchScript stays tied to the original's weights.
 def frozen_copy(module: nn.Module, device: torch.device) -> nn.Module:
-    """In evaluation mode and fp32, with no weight gradients or backward hooks. The original is left as it came."""
+    """Returns a copy in evaluation mode and fp32, with no weight gradients or backward hooks."""
     without: dict[int, Any] = {}
     for part in () if isinstance(module, torch.jit.ScriptModule) else module.modules():
         without |= {id(hooks): OrderedDict() for hooks in (part._backward_hooks, part._backward_pre_hooks)}
@@ -32,10 +32,12 @@ def frozen_copy(module: nn.Module, device: torch.device) -> nn.Module:
                 without[id(hooks)] = OrderedDict((key, each) for key, each in hooks.items() if not _is_a_tools(each))
     with _CopyingComputed():
         frozen = copy.deepcopy(module, without)
-    frozen = frozen.to(device).float()
+    frozen = frozen.float().to(device)  # In this order, because Apple's GPUs have no float64.
     for part in () if isinstance(frozen, torch.jit.ScriptModule) else frozen.modules():
-        # `to` misses tensors that were never registered.
-        vars(part).update({key: each.to(device) for key, each in vars(part).items() if isinstance(each, torch.Tensor)})
+        # `float` and `to` miss tensors that were never registered.
+        for key, value in vars(part).items():
+            if isinstance(value, torch.Tensor):
+                vars(part)[key] = (value.float() if value.is_floating_point() else value).to(device)
     for parameter in frozen.parameters():
         parameter.requires_grad_(False)
     frozen.eval()

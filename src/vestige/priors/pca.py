@@ -75,5 +75,7 @@ def principal_components(images: Tensor, count: int) -> dict[str, Tensor]:
     """Centres `images` in place, and draws from the global generator."""
     mean = images.mean(0)
     centred = images.sub_(mean).flatten(1)
-    _, values, vectors = torch.svd_lowrank(centred, min(count, *centred.shape), niter=1)
-    return {"mean": mean, "basis": (vectors * values).T.contiguous() / max(len(images) - 1, 1) ** 0.5}
+    # It runs once, and on the CPU, because Apple's GPUs lack the factorisation.
+    _, values, vectors = torch.svd_lowrank(centred.cpu(), min(count, *centred.shape), niter=1)
+    basis = (vectors * values).T.contiguous() / max(len(images) - 1, 1) ** 0.5
+    return {"mean": mean, "basis": basis.to(images.device)}

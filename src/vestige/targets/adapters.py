@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
+from vestige.core.compute import calling_model, is_out_of_memory
+
 LABEL_NAMES = ("label", "labels", "target", "targets", "y", "gt", "classes", "class_ids")
 
 
@@ -72,13 +74,12 @@ def adapted(network: Callable[..., Any], inputs: Tensor) -> Callable[..., Any]:
     plain = _wrapped(WithoutMargin, network) if _wants_label(network) else network
     for candidate in (plain, *(_wrapped(kind, plain) for kind in (WithoutTensorHooks, WithoutCasts))):
         try:
-            with torch.no_grad(), torch.random.fork_rng([]):
+            with torch.no_grad(), torch.random.fork_rng([]), calling_model(inputs.device):
                 candidate(inputs)
             return candidate
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # The caller reports it, if nothing runs.
-            continue
+        except Exception as error:  # The caller reports it, if nothing runs.
+            if is_out_of_memory(error):
+                raise
     return plain
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vestige.core.compute import calling_model, is_out_of_memory
 from vestige.core.digests import identity_of
 from vestige.core.ledger import Ledger
 from vestige.core.progress import console
@@ -25,13 +26,15 @@ from vestige.targets.adapters import OnHost, adapted
 from vestige.targets.fingerprint import Trace, digest_of
 from vestige.targets.model import Metadata, Model
 from vestige.targets.outputs import OutputReader
+from vestige.targets.programs import exported_for
 from vestige.targets.task import OneClass, Task
 
 USUAL_SIDES, MOST_SHAPES_NAMED = (16, 28, 32, 48, 64, 96, 112, 128, 160, 224, 256, 299, 384), 3
 LEAVES_AUTOGRAD = re.compile(r"requires? grad|derivative for .* is not implemented|not have been used in the graph")
-MIXES_DEVICES = re.compile(
-    r"same device|weight type|device type tensor to numpy|on MPS device|expected .* on cpu", re.I
+NEEDS_THE_CPU = re.compile(
+    r"same device|weight type|device type tensor to numpy|expected .* on cpu|device mismatch|\bMPS\b", re.I
 )
+"""The model keeps some tensors on the CPU, or needs an operation that Apple's GPUs lack."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,20 +77,20 @@ class Classifier:
         return replace(self, mean=mean_, std=std_)
 
     def gradient(self, images: Tensor) -> Tensor | None:
-        """Of the gap between the first two logits; None if the model gives no gradient."""
+        """Returns the gradient of the gap between the first two logits, or None if the model gives none."""
         images = images.detach().clone().requires_grad_()
         try:
             logits = self(images)
             return torch.autograd.grad((logits[:, 0] - logits[:, 1]).sum(), images)[0]
-        except torch.OutOfMemoryError:
-            if len(images) == 1:
-                raise
         except Exception as error:
             if LEAVES_AUTOGRAD.search(str(error)):
                 return None
-            raise InputError(
-                f"The gradient of {self.name} fails with {summary_of(error)} Mend that, or use --access scores."
-            ) from error
+            if not is_out_of_memory(error):
+                raise InputError(
+                    f"The gradient of {self.name} fails with {summary_of(error)} Mend that, or use --access scores."
+                ) from error
+            if len(images) == 1:
+                raise
         first, second = map(self.gradient, images.tensor_split(2))
         return None if first is None or second is None else torch.cat([first, second])
 
@@ -108,7 +111,7 @@ def build_classifier(
     classifier = classifier.normalised_by(model.metadata.mean or (0.0,), model.metadata.std or (1.0,))
     network = adapted(network, example := classifier.inputs_for(sample[:2]))
     if sample.device.type != "cpu" and _needs_host(network, example):
-        console.print(f"{model.name} keeps tensors on the CPU, so it runs there. That is slower.")
+        console.print(f"{model.name} works only on the CPU, so it runs there. That is slower.")
         network = OnHost(adapted(_usable(model.network, model.name, torch.device("cpu")), example.cpu()))
         model = replace(model, rebuild=None)
     classifier = replace(classifier, network=network)
@@ -116,16 +119,17 @@ def build_classifier(
         with torch.no_grad(), Seed(0).as_global(sample.device):
             with readiness.refusing_training_mode(model.name):
                 reader = OutputReader.probe(network, classifier.inputs_for(sample), classes, model.name, task)
-            trace = Trace(network, example)
+            with calling_model(sample.device):
+                trace = Trace(network, example)
             classifier.ledger.queries += len(sample) + len(sample[:2])
             classifier = replace(classifier, reader=reader)
             logits = classifier(sample)
             # Any good model is sure of real images, so blends must tell two apart whose insides are hidden.
             is_opaque = not isinstance(network, nn.Module) and model.metadata.file_hash is None
             answers = torch.cat([logits, *map(classifier, _blends(sample))]) if is_opaque else logits
-    except (InputError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         raise InputError(
             f"{model.name} fails on input of shape {geometry}{_place_of(error)}: {summary_of(error)}"
             f"{_shape_that_runs(network, geometry, sample.device)}"
@@ -156,19 +160,25 @@ def build_helper(model: Model, sample: Tensor, classes: int = 2) -> Classifier:
 
 def _usable(network: Callable[..., Any], name: str, device: torch.device) -> Callable[..., Any]:
     try:
-        return frozen_copy(network, device) if isinstance(network, nn.Module) else network
-    except torch.OutOfMemoryError:
-        raise
+        return frozen_copy(exported_for(network, device), device) if isinstance(network, nn.Module) else network
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"{name} cannot be copied to {device}: {summary_of(error)}") from error
 
 
 def _needs_host(network: Callable[..., Any], inputs: Tensor) -> bool:
+    device = inputs.device
     try:
-        with torch.no_grad(), Seed(0).as_global(inputs.device), readiness.refusing_training_mode("The model"):
+        with (
+            torch.no_grad(),
+            Seed(0).as_global(device),
+            readiness.refusing_training_mode("The model"),
+            calling_model(device),
+        ):
             network(inputs)
     except Exception as error:  # Any other is reported by the caller's own try.
-        return bool(MIXES_DEVICES.search(str(error)))
+        return bool(NEEDS_THE_CPU.search(str(error))) and not is_out_of_memory(error)
     return False
 
 

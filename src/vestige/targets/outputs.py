@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from vestige.core.compute import calling_model
 from vestige.errors import InputError, some_of
 from vestige.targets.task import LEAST_PROBABILITY, UNKNOWN, MultiLabel, OneClass, Task
 
@@ -53,7 +54,7 @@ class OutputReader:
     def probe(
         cls, network: Callable[..., Any], inputs: Tensor, classes: int, name: str, task: Task = OneClass()
     ) -> "OutputReader":
-        with _Activations() as seen:
+        with calling_model(inputs.device), _Activations() as seen:
             output = network(inputs)
         candidates = _candidates(output)
         if len(candidates) == 1 and _is_labels(candidates[0], len(inputs)):
@@ -81,7 +82,7 @@ class OutputReader:
 
     def logits(self, network: Callable[..., Any], inputs: Tensor) -> Tensor:
         seen = _Activations(len(inputs) * self.width)
-        with seen if self.shares else nullcontext():
+        with calling_model(inputs.device), seen if self.shares else nullcontext():
             scores = _candidates(network(inputs))[self.position]
         if self.kind == "labels":
             return self._one_hot(scores.flatten().to(inputs.device, torch.long))

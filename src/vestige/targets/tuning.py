@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vestige.core.compute import Compute
+from vestige.core.compute import Compute, is_out_of_memory
 from vestige.core.rng import Seed
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.targets.classifier import Classifier
@@ -40,10 +40,9 @@ def tune(classifier: Classifier, sample: Tensor, compute: Compute) -> Classifier
             with same_noise():
                 if _agrees(candidate, sample, logits, gradient):
                     return candidate
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # This copy does not work, and the next is plainer.
-            continue
+        except Exception as error:  # This copy does not work, and the next is plainer.
+            if is_out_of_memory(error):
+                raise
     return classifier
 
 

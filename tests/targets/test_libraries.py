@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from unittest.mock import Mock
 
 import huggingface_hub.constants
@@ -129,3 +130,62 @@ def test_an_adapter_needs_peft(tmp_path, monkeypatch):
     (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
     with pytest.raises(InputError, match="pip install peft"):
         load_model(f"hf:{tmp_path}")
+
+
+@pytest.fixture
+def put_on_hub(tmp_path, monkeypatch):
+    """Copies a folder into the Hub's cache as one revision of a repository, and goes offline."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def put(folder, name, revision="main"):
+        repository = tmp_path / "hub" / f"models--{name.replace('/', '--')}"
+        commit = revision.encode().hex().zfill(40)
+        shutil.copytree(folder, repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / revision).write_text(commit)
+
+    return put
+
+
+def test_a_revision_is_loaded_with_its_own_processor(put_on_hub, tmp_path):
+    for revision, classes in (("main", 2), ("v1", 3)):
+        for part in (tiny_vit(num_labels=classes), transformers.ViTImageProcessorPil(image_mean=classes / 10)):
+            part.save_pretrained(tmp_path / revision)
+        put_on_hub(tmp_path / revision, "clinic/model", revision)
+    model = load_model("hf:clinic/model@v1")
+    assert model.network.classifier.out_features == 3 and model.metadata.mean == pytest.approx((0.3,) * 3)
+
+
+def tiny_resnet(**options):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic", **options)
+    with Seed(0).as_global():
+        return transformers.ResNetForImageClassification(config).eval()
+
+
+@pytest.mark.parametrize(
+    ("build", "classes", "is_on_hub"),
+    [(tiny_vit, 2, False), (tiny_vit, 3, True), (tiny_resnet, 3, False), (tiny_vit, None, False)],
+    ids=["as many classes", "on the Hub", "resnet", "no head"],
+)
+@pytest.mark.filterwarnings("ignore")
+@torch.no_grad()
+def test_an_adapter_that_brings_a_head_has_no_class_names(put_on_hub, tmp_path, build, classes, is_on_hub):
+    peft = pytest.importorskip("peft")
+    for part in (build(id2label={0: "cat", 1: "dog"}), transformers.ViTImageProcessorPil(size=SQUARE)):
+        part.save_pretrained(tmp_path / "base")
+    put_on_hub(tmp_path / "base", "clinic/base")
+    options = {"num_labels": classes, "ignore_mismatched_sizes": True} if classes else {}
+    base = transformers.AutoModelForImageClassification.from_pretrained("clinic/base", **options)
+    targets = r".*(q_proj|query|embedder\.convolution)"
+    with Seed(0).as_global():
+        lora = peft.LoraConfig(r=2, target_modules=targets, modules_to_save=["classifier"] if classes else None)
+        tuned = peft.get_peft_model(base, lora).eval()
+        for parameter in tuned.parameters():
+            parameter += parameter.requires_grad * torch.randn_like(parameter)
+        images = torch.randn(2, 3, 16, 16)
+    tuned.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    put_on_hub(tmp_path / "adapter", "clinic/adapter", "v1")
+    model = load_model("hf:clinic/adapter@v1" if is_on_hub else f"hf:{tmp_path}/adapter")
+    torch.testing.assert_close(model.network.eval()(images).logits, tuned(images).logits)
+    assert (model.metadata.labels, model.metadata.size) == (None if classes else ("cat", "dog"), (16, 16))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from vestige.core import hub
 from vestige.core.digests import identity_of
 from vestige.core.rng import Seed
 from vestige.errors import InputError, summary_of
@@ -13,6 +14,8 @@ from vestige.ops.views import conform
 from vestige.targets.fingerprint import weights_digest
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
+COMMIT = "4610ca143709d58a633b6397a74412c2c3842454"
+"""The revision of its repository, so that a change there cannot move a verdict."""
 PATCH, PATCHES = 14, range(4, 8)
 BLOCKS = [5, 7, 9, 11]
 """The mean patch of these tells people apart better than the class token does."""
@@ -23,10 +26,17 @@ def load_dinov2(sample: Tensor) -> Extractor:
 
     side = PATCH * min(max(math.ceil(max(sample.shape[2:]) / PATCH), PATCHES[0]), PATCHES[-1])
     try:
+        weights = hub.pinned_file(f"timm/{NAME}", "model.safetensors", COMMIT)
+    except InputError as error:
+        raise InputError(f"{error} --recogniser none does without it.") from None
+    try:
         with Seed(0).as_global():
-            network = timm.create_model(NAME, pretrained=True, img_size=side)
+            overlay = {"file": str(weights)}
+            network = timm.create_model(NAME, pretrained=True, img_size=side, pretrained_cfg_overlay=overlay)
     except Exception as error:
-        raise InputError(f"timm:{NAME} cannot be downloaded ({summary_of(error)}).") from error
+        raise InputError(
+            f"timm:{NAME} cannot be read ({summary_of(error)}). Remove it from the Hub's cache, and run again."
+        ) from error
     network.to(sample.device).eval().requires_grad_(False)
     mean, std = (sample.new_tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
 

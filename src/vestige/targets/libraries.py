@@ -1,6 +1,5 @@
 """Models of timm, torchvision, transformers and vestige, with the preprocessing that each library states."""
 
-import json
 import math
 import os
 from collections.abc import Iterator
@@ -11,12 +10,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from vestige.core import hub
 from vestige.data.geometry import Framing
 from vestige.data.processors import probe
 from vestige.errors import InputError, import_extra, some_of
 from vestige.nets.architectures import ARCHITECTURES, from_torchvision
 from vestige.nets.weights import Weights
 from vestige.targets.model import Metadata
+from vestige.targets.peft_adapters import Adapter
 
 Loaded = tuple[nn.Module, Metadata]
 NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -31,6 +32,7 @@ def load_vestige(name: str, weights: Weights | None, given: Metadata) -> Loaded:
     return network, Metadata(size, channels)
 
 
+@hub.explaining_refusals()
 def load_timm(name: str, weights: Weights | None, given: Metadata) -> Loaded:
     import timm
     import timm.data
@@ -94,52 +96,46 @@ def load_torchvision(name: str, weights: Weights | None, given: Metadata) -> Loa
     return network, Metadata((side, side), channels, mean, std, framing, labels)
 
 
+@hub.explaining_refusals()
 def load_transformers(name: str, weights: Weights | None, given: Metadata) -> Loaded:
+    """Loads an image classifier or a PEFT adapter of one, from a folder or from `NAME@REVISION` on the Hub."""
     transformers = import_extra("transformers", "transformers")
-    folder = Path(name).expanduser()
-    source = str(folder) if folder.is_dir() else name
-    adapter = folder / "adapter_config.json"
-    if adapter.is_file() and not transformers.utils.is_peft_available():
-        raise InputError(f"{folder} is a PEFT adapter. Run `pip install peft`, or give the model with it merged in.")
-    head = _head_of_adapter(folder) if adapter.is_file() else {}
+    adapter = Adapter.find(name, transformers)
+    source, revision = hub.located(adapter.base if adapter else name)
     with _without_conversion_service():
         network, report = transformers.AutoModelForImageClassification.from_pretrained(
-            source, trust_remote_code=False, output_loading_info=True, **head
+            source, revision=revision, trust_remote_code=False, output_loading_info=True
         )
+    missing = set(report["missing_keys"])
+    has_new_head = adapter is not None and adapter.has_head_of(network)
+    # transformers has already applied an adapter that lies in the base model's own folder.
+    if adapter and not getattr(network, "peft_config", None):
+        missing = (missing - adapter.whole_tensors.keys()) | adapter.load_into(network)
     if weights is not None:
         _as_named_in_memory(weights, network).load_resizing_head(network)
-    elif given.may_lack_head and {key.split(".")[0] for key in report["missing_keys"]} == {"classifier"}:
+    elif given.may_lack_head and {key.split(".")[0] for key in missing} == {"classifier"}:
         network.classifier = nn.Identity()
-    elif report["missing_keys"]:
-        raise InputError(
-            f"hf:{name} has no weights for {some_of(sorted(report['missing_keys']))}. Give a trained classifier."
-        )
+    elif missing:
+        raise InputError(f"hf:{name} has no weights for {some_of(sorted(missing))}. Give a trained classifier.")
     config = network.config
     labels = tuple(config.id2label[index] for index in range(config.num_labels))
     heads = [part.out_features for part in network.modules() if isinstance(part, nn.Linear)]
-    named = labels[0] != "LABEL_0" and len(labels) > 1 and heads[-1:] in ([], [len(labels)])
+    named = labels[0] != "LABEL_0" and len(labels) > 1 and heads[-1:] in ([], [len(labels)]) and not has_new_head
     metadata = Metadata(channels=getattr(config, "num_channels", None), labels=labels if named else None)
     if config.model_type == "timm_wrapper":
         channels = config.pretrained_cfg["input_size"][0]
         return network, metadata.overridden_by(_timm_preprocessing(config.pretrained_cfg, source, channels, given))
-    if adapter.is_file() and _lacks_processor(source):
-        source = json.loads(adapter.read_bytes())["base_model_name_or_path"]
+    if adapter and not _lacks_processor(str(adapter.folder)):
+        source, revision = str(adapter.folder), None
     if _lacks_processor(source):
         return network, metadata
-    processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(source, revision=revision, trust_remote_code=False)
     found = probe(processor, f"hf:{name}", metadata.channels or 3)
     if found.is_bgr:
         network.register_forward_pre_hook(_as_bgr)
     if found.framing is None:
         _require_size(f"hf:{name}", given)
     return network, replace(metadata, size=found.size, mean=found.mean, std=found.std, framing=found.framing)
-
-
-def _head_of_adapter(folder: Path) -> dict[str, Any]:
-    """An adapter may bring a head for its own classes, and does not say how many there are."""
-    saved = (each for file in folder.glob("adapter_model.*") for each in Weights.read(file).tensors.items())
-    counts = [len(tensor) for key, tensor in saved if key.endswith("classifier.weight")]
-    return {"num_labels": counts[0], "ignore_mismatched_sizes": True} if counts else {}
 
 
 def _as_named_in_memory(weights: Weights, network: nn.Module) -> Weights:

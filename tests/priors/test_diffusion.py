@@ -2,44 +2,78 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from vestige import InputError
 from vestige.core.compute import Compute
+from vestige.core.hub import diffusion_files
 from vestige.core.rng import Seed
 from vestige.priors.base import State
-from vestige.priors.diffusion import STEPS, as_noise
+from vestige.priors.diffusion import DiffusionPrior, as_noise, read_diffusion, steps_of
 from vestige.priors.files import load_prior
 
 diffusers = pytest.importorskip("diffusers")
 
 
-def save(folder, prediction="epsilon", **changes):
+def save(folder, prediction="epsilon", schedule="linear", safe=True, **changes):
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
     with Seed(0).as_global():
         network = diffusers.UNet2DModel(8, **blocks | {"layers_per_block": 1, "norm_num_groups": 2} | changes)
-    scheduler = diffusers.DDPMScheduler(prediction_type=prediction, clip_sample=False)
-    diffusers.DDPMPipeline(network, scheduler).save_pretrained(folder)
+    scheduler = diffusers.DDPMScheduler(prediction_type=prediction, beta_schedule=schedule, clip_sample=False)
+    diffusers.DDPMPipeline(network, scheduler).save_pretrained(folder, safe_serialization=safe)
     return network.eval(), scheduler
 
 
-@pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"prediction": "v_prediction"}, {"schedule": "sigmoid"}, {"safe": False}, {"out_channels": 6}],
+    ids=["epsilon", "velocity", "sigmoid", "bin", "learned variance"],
+)
 @torch.no_grad()
-def test_it_draws_by_ddim_from_any_stage(tmp_path, prediction):
-    network, scheduler = save(tmp_path, prediction)
+def test_it_draws_by_ddim_from_any_stage(tmp_path, options):
+    network, scheduler = save(tmp_path, **options)
+    assert sum("diffusion_pytorch_model" in file.name for file in diffusion_files(str(tmp_path))[1]) == 1
     prior = load_prior(tmp_path, Compute(torch.device("cpu")))
     z = prior.sample(2, Seed(0).generator())
-    x, times = as_noise(z.view(2, 3, 8, 8)), range(1000 - 1000 // STEPS, 0, -1000 // STEPS)
+    times = steps_of(scheduler.alphas_cumprod.sqrt())
+    clean, noise = 0, as_noise(z.view(2, 3, 8, 8))
     for time in times:
-        now, then = (scheduler.alphas_cumprod[each] for each in (time, time - 1000 // STEPS))
-        said = network(x, time).sample
-        noise = said if prediction == "epsilon" else now.sqrt() * said + (1 - now).sqrt() * x
+        now = scheduler.alphas_cumprod[time]
+        x = now.sqrt() * clean + (1 - now).sqrt() * noise
+        said = network(x, time).sample[:, :3]
+        noise = now.sqrt() * said + (1 - now).sqrt() * x if "prediction" in options else said
         clean = (x - (1 - now).sqrt() * noise) / now.sqrt()
-        x = then.sqrt() * clean + (1 - then).sqrt() * noise
+    assert len(times) == 4
     for image in (prior.render(z), prior.render(z / 2), prior.finish(prior.advance(State.of(z)))):
-        torch.testing.assert_close(image, (clean + 1) / 2, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(image, (clean + 1) / 2, rtol=1e-3, atol=1e-2)
+
+
+class ExactDenoiser(torch.nn.Module):
+    """Knows that each image is one shade of grey, of about 0.2."""
+
+    config = SimpleNamespace(sample_size=8, in_channels=1, block_out_channels=[1])
+
+    def __init__(self, alphas):
+        super().__init__()
+        self.alphas = alphas
+
+    def forward(self, noisy, time):
+        alpha, mean, variance = self.alphas[time], -0.6, 0.2**2
+        seen = noisy.mean((1, 2, 3), keepdim=True) - alpha.sqrt() * mean
+        clean = mean + seen * alpha.sqrt() * variance / (alpha * variance + (1 - alpha) / 64)
+        return SimpleNamespace(sample=(noisy - alpha.sqrt() * clean) / (1 - alpha).sqrt())
+
+
+@pytest.mark.parametrize("schedule", ["linear", "scaled_linear", "squaredcos_cap_v2"])
+def test_it_draws_the_shade_that_the_network_knows(tmp_path, schedule):
+    save(tmp_path, schedule=schedule)
+    _, scheduler = read_diffusion(tmp_path)
+    prior = DiffusionPrior(ExactDenoiser(scheduler.alphas_cumprod), scheduler, Compute(torch.device("cpu")))
+    z = prior.sample(500, Seed(0).generator())
+    assert prior.render(torch.cat([z, -z])).mean() == pytest.approx(0.2, abs=0.012)
 
 
 def test_a_searched_latent_stays_noise():

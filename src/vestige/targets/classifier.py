@@ -125,8 +125,9 @@ def build_classifier(
             classifier = replace(classifier, reader=reader)
             logits = classifier(sample)
             # Any good model is sure of real images, so blends must tell two apart whose insides are hidden.
-            is_opaque = not isinstance(network, nn.Module) and model.metadata.file_hash is None
-            answers = torch.cat([logits, *map(classifier, _blends(sample))]) if is_opaque else logits
+            # Every model answers a few, since compiled code can hide its state from the trace too.
+            is_opaque = not trace.is_complete and model.metadata.file_hash is None
+            answers = torch.cat([logits, *map(classifier, _blends(sample, len(sample) - 1 if is_opaque else 1))])
     except Exception as error:
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
@@ -213,7 +214,8 @@ def _shape_that_runs(network: Callable[..., Any], geometry: Geometry, device: to
     return f" It runs with {', or '.join(runs)}. Give the shape that it was trained at." if any(runs) else ""
 
 
-def _blends(sample: Tensor) -> Iterator[Tensor]:
-    for shift in range(1, len(sample)):
+def _blends(sample: Tensor, partners: int) -> Iterator[Tensor]:
+    """Yields batches in which each image is mixed with one of `partners` others."""
+    for shift in range(1, partners + 1):
         for share in (0.4, 0.45):
             yield torch.lerp(sample, sample.roll(shift, 0), share)

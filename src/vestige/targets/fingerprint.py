@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,14 +17,33 @@ from vestige.core.digests import identity_of
 from vestige.core.user_code import hashes_with_imports, is_users
 
 PLAIN = int, float, bool, str, torch.dtype, type(None)
+SHOW_NO_VALUES = frozenset(
+    ("__get__", "__len__", "__setitem__", "dim", "is_contiguous", "is_floating_point", "numel", "size", "stride")
+)
+"""Methods that return no tensor, and yet give Python none of a tensor's values."""
+
+
+class _Exits(TorchFunctionMode):
+    """Notes whether a tensor's values reach Python, as by `numpy`, `tolist` or an `if`."""
+
+    is_taken = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if args and isinstance(args[0], Tensor) and getattr(func, "__name__", "") not in SHOW_NO_VALUES:
+            self.is_taken |= not any(isinstance(each, Tensor) for each in _pytree.tree_leaves(result))
+        return result
 
 
 class Trace(TorchDispatchMode):
-    """What a call ran: torch's operations with their constants and weights, and the user's own Python."""
+    """Records what a call ran: torch's operations with their constants and weights, and the user's own Python."""
 
     def __init__(self, network: Callable[..., Any], inputs: Tensor) -> None:
         super().__init__()
-        self.operations, self._codes = list[tuple[str, list[object]]](), dict[CodeType, None]()
+        self.operations: list[tuple[str, list[object]]] = []
+        self.is_complete = isinstance(network, nn.Module)
+        """Whether the record fixes every answer. It does not where values leave torch, or come from outside it."""
+        self._codes: dict[CodeType, None] = {}
         own = _tensors_of(network) if isinstance(network, nn.Module) else []
         self._weights = [digest_of(own)]
         # The tensors are kept, so that no later one takes an address that is already known.
@@ -32,8 +52,9 @@ class Trace(TorchDispatchMode):
         if not is_profiled:
             sys.setprofile(self._note_call)
         try:
-            with self:
+            with _Exits() as exits, self:
                 network(inputs)
+            self.is_complete &= not exits.is_taken
         finally:
             if not is_profiled:
                 sys.setprofile(None)
@@ -45,6 +66,8 @@ class Trace(TorchDispatchMode):
         new = [each for each in given if isinstance(each, Tensor) and _address(each) not in self._known]
         if new and (func is not torch.ops.aten.lift_fresh.default or new[0].ndim == 0):
             self._weights.append(digest_of(new))
+        elif new or func.namespace != "aten":
+            self.is_complete = False
         self.operations.append((str(func), [repr(each) for each in given if isinstance(each, PLAIN)]))
         result = func(*args, **(kwargs or {}))
         self._known |= {_address(each): each for each in _pytree.tree_leaves((new, result)) if isinstance(each, Tensor)}

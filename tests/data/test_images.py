@@ -2,6 +2,8 @@
 
 import io
 import os
+import shutil
+import threading
 import unicodedata
 import zipfile
 
@@ -11,8 +13,13 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 
 from vestige import InputError
-from vestige.data import classes, decoding, tree
+from vestige.core.compute import repeatable
+from vestige.core.ledger import Ledger
+from vestige.core.store import Store
+from vestige.data import cache, classes, decoding, tree
+from vestige.data.geometry import Geometry
 from vestige.data.opening import open_source
+from vestige.data.source import Item, Source
 from vestige.data.survey import survey
 
 PICTURE = np.random.default_rng(0).integers(256, size=(8, 12, 3), dtype=np.uint8)
@@ -363,3 +370,39 @@ def test_images_are_decoded_once(read, folder, monkeypatch):
     first = read(data, size=(8, 8), channels=1).pixels
     monkeypatch.setattr(decoding, "_open", None)
     assert np.array_equal(read(data, size=(8, 8), channels=1).pixels, first)
+
+
+@pytest.mark.parametrize("name", ["IM000001", "1.2.840.10008.17", "scan.IMA"])
+def test_dicom_is_told_by_its_signature(read, folder, tmp_path, name):
+    data = folder("a/1.png", "b/1.png")
+    (data / "LICENSE").write_text("Free. " * 50)
+    assert read(data, size=(8, 8)).names == ("a", "b")
+    (data / "b" / name).write_bytes(bytes(128) + b"DICM" + bytes(64))
+    for source in (data, shutil.make_archive(tmp_path / "packed", "zip", data)):
+        with pytest.raises(InputError, match=f"DICOM files, such as b/{name}"):
+            read(source)
+
+
+def test_threads_decode_the_same_bytes_and_read_only_a_little_ahead(tmp_path, monkeypatch):
+    rng, contents, ahead, done = np.random.default_rng(0), [], [], []
+    for side in rng.integers(8, 200, 60):
+        Image.fromarray(rng.integers(256, size=(side, 40, 3), dtype=np.uint8)).save(file := io.BytesIO(), "JPEG")
+        contents.append(file.getvalue())
+
+    def items():
+        for number, content in enumerate(contents):
+            ahead.append(number - len(done))
+            yield Item(str(number), content)
+
+    def pixels(threads):
+        (tmp_path / str(threads)).mkdir()
+        done.clear()
+        ahead.clear()
+        with repeatable(threads):
+            images = cache.decode_all(surveyed, Geometry((16, 16), 3), Store(tmp_path / str(threads), Ledger()), "")
+        return images.file.read_bytes()
+
+    surveyed = survey(Source("data", items))
+    monkeypatch.setattr(cache, "decode", lambda *item: (decoding.decode(*item), done.append(threading.get_ident()))[0])
+    assert pixels(1) == pixels(3)
+    assert max(ahead) <= 7 and threading.get_ident() not in done

@@ -14,6 +14,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from vestige import InputError
+from vestige.core.rng import Seed
 from vestige.data.opening import open_source
 
 IMAGES = np.arange(6, dtype=np.uint8).repeat(8 * 8).reshape(6, 8, 8)
@@ -248,3 +249,53 @@ def test_a_dictionary_of_splits(read, photos):
     assert withheld(read({"train": data.Subset(DATASET, range(4)), "val": (IMAGES[4:], LABELS[4:])})) == {4, 5}
     with pytest.raises(InputError, match="other classes in each of train, val"):
         read({split: ImageFolder(photos / split) for split in ("train", "val")})
+
+
+@pytest.mark.parametrize("heading", ["PatientID", "patientid", "subject-id"])
+def test_a_group_heading_is_read_in_any_spelling(listed, tmp_path, heading):
+    listed(f"file,{heading},label", lambda n, y: f"{n}.png,{n // 2},{y}")
+    arrays = {"images": IMAGES, "labels": LABELS, heading: np.arange(6) // 2}
+    samples = [{"image": IMAGES[n], "label": LABELS[n], heading: torch.tensor(n // 2)} for n in range(6)]
+    for source in (tmp_path / "list.csv", arrays, samples):
+        assert [item.group for item in open_source(source, "data", True).items()] == list("001122")
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 1, 8, 8)])
+def test_samples_with_pixel_values(read, shape):
+    samples = [{"pixel_values": image.view(shape) / 255, "labels": label} for image, label in DATASET]
+    assert labels_of(read(samples)) == dict(enumerate(LABELS))
+    with pytest.raises(InputError, match="has the keys scan, labels"):
+        read([{"scan": IMAGES[0], "labels": 0}])
+
+
+def noisy(image):
+    return image * torch.rand(())
+
+
+@pytest.mark.parametrize(
+    ("step", "wrap", "words"),
+    [
+        (transforms.ColorJitter(0.5), lambda each: each, r"\(ColorJitter\)"),
+        (v2.RandomCrop(8, padding=4), lambda each: data.DataLoader(data.Subset(each + each, range(6))), "RandomCrop"),
+        (noisy, lambda each: {"train": each}, "ToTensor, noisy"),
+    ],
+)
+def test_a_random_transform_is_named(read, photos, step, wrap, words):
+    dataset = ImageFolder(photos / "train", transforms.Compose([transforms.ToTensor(), step]))
+    with Seed(0).as_global(), pytest.raises(InputError, match=f"random transform.*{words}"):
+        read(wrap(dataset))
+
+
+def test_a_transform_that_seldom_strikes_is_refused_too(read):
+    class Seldom(data.Dataset):
+        readings = 0
+
+        def __len__(self):
+            return 60
+
+        def __getitem__(self, index):
+            self.readings += index == 59
+            return IMAGES[self.readings if index == 59 else 0], index % 2
+
+    with pytest.raises(InputError, match=r"data\[59\] gives other pixels"):
+        read(Seldom())

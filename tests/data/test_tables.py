@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from vestige import InputError
+from vestige.data.opening import open_source
 
 FILES = ["img/a 1.png", "img/b.PNG", "img/é.png"]
 CLEAN = "file,label\nimg/a 1.png,cat\nimg/b.PNG,big dog\nimg/é.png,cat\n"
@@ -86,6 +87,10 @@ def test_a_split_column(listed):
         ("file,age,sex\nimg/a 1.png,3,f\nimg/b.PNG,4,m\n", "could be the class: age, sex"),
         ("img/a 1.png\nimg/b.PNG\n", "no labels"),
         ("file,label\n", "names no image"),
+        ("file,label,age\nimg/a 1.png,,3\nimg/b.PNG,,4\n", "column 'label' is empty"),
+        ("file;age;Class\nimg/a 1.png;3\nimg/b.PNG;4\n", "column 'class' is empty"),
+        ("file,Finding Labels,old,ill\nimg/a 1.png,,0,1\nimg/b.PNG,,1,0\n", "column 'finding_labels' is empty"),
+        ("file,label\n1.dcm,cat\n2.dcm,dog\n", "DICOM"),
     ],
 )
 def test_ambiguous_lists_name_their_cause(listed, text, words):
@@ -117,6 +122,24 @@ def test_a_folder_of_parquet_shards(read, pictures, tmp_path):
     write_parquet(tmp_path / "set/data/test-00000-of-00001.parquet", pictures[2:], [0])
     found = read(tmp_path / "set")
     assert pairs(found) == EXPECTED and np.array_equal(found.images.is_test, found.pixels[:, 0, 0, 0] == 2)
+
+
+@pytest.mark.parametrize("values", [["train", "train", "Validation"], [0, 0, 1], [False, False, True]])
+def test_a_split_and_a_patient_column_in_parquet(read, pictures, tmp_path, values):
+    columns = {"image": pictures, "label": [0, 1, 0], "Split": values, "Patient ID": [7, 7, 8]}
+    pq.write_table(pa.table(columns), tmp_path / "set.parquet")
+    items = list(open_source(tmp_path / "set.parquet", "data", True).items())
+    assert [(item.is_test, item.group) for item in items] == [(False, "7"), (False, "7"), (True, "8")]
+
+
+def test_a_parquet_split_is_read_by_its_names(pictures, tmp_path):
+    features = {"split": {"names": ["test", "train", "extra"], "_type": "ClassLabel"}}
+    table = pa.table({"image": pictures, "class": [0, 1, 0], "split": [0, 1, 2]})
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), path := tmp_path / "set.parquet")
+    assert [item.is_test for item in open_source(path, "data", False).items()] == [True, False, False]
+    with pytest.raises(InputError, match="has the split 'extra'"):
+        open_source(path, "data", True)
 
 
 def test_a_cut_off_parquet_file(read, pictures, tmp_path):

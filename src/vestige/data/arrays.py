@@ -14,14 +14,14 @@ import torch
 from PIL import Image
 
 from vestige.data.decoding import MOST_PIXELS
-from vestige.data.labels import GROUP_HEADINGS, read_label, text_of_value
+from vestige.data.labels import GROUP_HEADINGS, bare, read_label, text_of_value
 from vestige.data.source import SPLITS, Item, Source, joined
 from vestige.data.tree import MOST_FILES
 from vestige.errors import InputError, some_of, summary_of
 
 CHANNEL_COUNTS = (1, 3, 4)
 DAMAGED = (zipfile.BadZipFile, zlib.error, ValueError, EOFError)
-IMAGE_WORDS, LABEL_WORDS = ("images", "image", "imgs", "x"), ("labels", "label", "targets", "y")
+IMAGE_WORDS, LABEL_WORDS = ("images", "image", "imgs", "x", "pixel_values"), ("labels", "label", "targets", "y")
 
 
 def read_npz(path: Path, labelled: bool) -> Source:
@@ -58,13 +58,13 @@ def _arrays_by_split(name: str, keys: Collection[str]) -> dict[str, tuple[str, d
     """The key of each split's images, and of the arrays that go with them. Keras has x_train, MedMNIST train_images."""
 
     def find(words: Iterable[str], split: str) -> str | None:
-        spellings = [each.strip("_") for word in words for each in (f"{word}_{split}", f"{split}_{word}")]
-        return next((key for spelling in spellings for key in keys if str(key).lower() == spelling), None)
+        spellings = [bare(each) for word in words for each in (word + split, split + word)]
+        return next((key for spelling in spellings for key in keys if bare(key) == spelling), None)
 
     found = {}
     for split in ("",) if find(IMAGE_WORDS, "") else SPLITS:
         beside = {"labels": find(LABEL_WORDS, split)} | {role: find([role], "") for role in ("class_names", "split")}
-        beside["groups"] = find((*GROUP_HEADINGS, "groups"), split)
+        beside["groups"] = find(GROUP_HEADINGS, split)
         if images := find(IMAGE_WORDS, split):
             found[split] = images, {role: key for role, key in beside.items() if key}
     if not found:

@@ -8,18 +8,27 @@ from vestige.data.source import SPLITS, Item, Source, is_withheld
 from vestige.data.tree import Tree, text_of
 from vestige.errors import InputError, some_of
 
-UNREADABLE_IMAGE_SUFFIXES = frozenset((".heic", ".heif", ".dcm", ".jxl", ".cr2", ".nef", ".dng"))
+UNREADABLE_IMAGE_SUFFIXES = frozenset((".heic", ".heif", ".jxl", ".cr2", ".nef", ".dng"))
+DICOM_PREAMBLE = 128
+DICOM_SIGNATURE = b"DICM"
 
 
 def read_folders(tree: Tree, labelled: bool) -> Source:
+    dicom = next((file for file in tree.files if _is_dicom(tree, file)), None)
+    if dicom is not None:
+        raise InputError(
+            f"{tree.name} has DICOM files, such as {dicom}, which are not read here. "
+            "Save them as the model gets them, in PNG."
+        )
     unreadable = [file for file in tree.files if PurePosixPath(file).suffix.lower() in UNREADABLE_IMAGE_SUFFIXES]
     if unreadable:
         raise InputError(f"{tree.name} has images in a format not read here: {some_of(unreadable)}. Use PNG.")
     tree = _without_wrapper(tree)
     images = tree.images()
     if not images:
-        kinds = [kind for kind, _ in Counter(PurePosixPath(f).suffix for f in tree.files).most_common(3)]
-        found = f", only {some_of(kinds)} files" if kinds else ""
+        suffixes = Counter(PurePosixPath(file).suffix or "no suffix" for file in tree.files)
+        kinds = [kind for kind, _ in suffixes.most_common(3)]
+        found = f", only files with {some_of(kinds)}" if kinds else ""
         raise InputError(f"{tree.name} holds no images{found}. Give a folder with a folder of images per class.")
     splits = _splits(tree, labelled)
 
@@ -49,6 +58,16 @@ def read_folders(tree: Tree, labelled: bool) -> Source:
             yield Item(f"{tree.name}/{image}", tree.read(image), class_of(image) if labelled else None, is_test(image))
 
     return Source(tree.name, items, empty_classes=tuple(empty))
+
+
+def _is_dicom(tree: Tree, file: str) -> bool:
+    """Scanners name their files with no suffix, or with a dotted number, so those are told by their signature."""
+    path = PurePosixPath(file)
+    suffix = path.suffix.lower()
+    if suffix in (".dcm", ".dicom"):
+        return True
+    may_be = (suffix in ("", ".ima") or suffix[1:].isdecimal()) and path.name != "DICOMDIR"
+    return may_be and tree.head(file, DICOM_PREAMBLE + len(DICOM_SIGNATURE))[DICOM_PREAMBLE:] == DICOM_SIGNATURE
 
 
 def _without_wrapper(tree: Tree) -> Tree:

@@ -14,8 +14,14 @@ RawLabel = Label | bytes
 """Bytes are a row of 0 and 1. Only the whole set shows whether those are flags or a list of indices."""
 
 UNLABELLED = (None, "-1")
-GROUP_HEADINGS = tuple(f"{word}{end}" for word in ("group", "patient", "person", "subject") for end in ("", "_id"))
+GROUP_HEADINGS = ("group", "groupid", "groups", "patient", "patientid", "person", "personid", "subject", "subjectid")
+"""They are spelt as `bare` gives them."""
 NO_FINDING = "no finding"
+
+
+def bare(heading: object) -> str:
+    """Returns a heading's letters and digits in lower case, so that `Patient ID` and `patient_id` are the same."""
+    return re.sub(r"[\W_]+", "", str(heading).casefold())
 
 
 def read_label(label: np.ndarray, where: str) -> RawLabel:

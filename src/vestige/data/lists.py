@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from vestige.data.arrays import is_test_split
 from vestige.data.decoding import SUFFIXES
-from vestige.data.labels import GROUP_HEADINGS, Label, split_cells
+from vestige.data.labels import GROUP_HEADINGS, Label, bare, split_cells
 from vestige.data.source import Item, Source
 from vestige.data.tree import read_file
 from vestige.errors import InputError, some_of
@@ -38,7 +38,7 @@ def read_list(path: Path, labelled: bool) -> Source:
     file_column = _file_column(rows[0], path)
     split_column = next((i for i, heading in enumerate(header) if heading in SPLIT_HEADINGS), None)
     others = [i for i in range(len(header)) if i not in (file_column, split_column)]
-    group_column = next((i for i in others if header[i] in GROUP_HEADINGS and len(others) > 1), None)
+    group_column = next((i for i in others if bare(header[i]) in GROUP_HEADINGS and len(others) > 1), None)
     label_columns = _label_columns(header, rows, {file_column, split_column, group_column}, path) if labelled else []
     only = ["".join(cells[i : i + 1]) for i in label_columns if len(label_columns) == 1 for _, cells in rows]
     lists = split_cells(only) or {}
@@ -109,6 +109,10 @@ def _table(text: str, path: Path) -> tuple[list[str], list[Row]]:
         if first is not None and (len(rows[first][1]) > 1 or separator == " "):
             break
     if first is None:
+        if re.search(r"\.dcm\b", text, re.IGNORECASE):
+            raise InputError(
+                f"{path} names DICOM files, which are not read here. Save them as the model gets them, in PNG."
+            )
         raise InputError(f"{path} names no image file. Each line needs a file, such as cat/1.png, and its label.")
     if first == 0:
         return [], rows
@@ -154,10 +158,16 @@ def _file_column(row: Row, path: Path) -> int:
 
 
 def _label_columns(header: Sequence[str], rows: Sequence[Row], taken: set[int | None], path: Path) -> list[int]:
-    """One column, or a column of flags for each class."""
+    """Finds the one column of labels, or the column of flags for each class."""
     filled = sorted({index for _, cells in rows for index, cell in enumerate(cells) if cell} - taken)
     named = [index for index in filled if index < len(header) and header[index] in LABEL_HEADINGS]
     named = named or [index for index in filled if index < len(header) and header[index] in LIST_HEADINGS]
+    headed = [heading for heading in header if heading in LABEL_HEADINGS + LIST_HEADINGS]
+    if headed and not named:
+        raise InputError(
+            f"{path} has no labels: its column {headed[0]!r} is empty. Fill it in, or remove it and head the "
+            "column that holds the classes 'label'."
+        )
     flags = {line: [_flag(cells[i]) for i in filled if i < len(cells)] for line, cells in rows}
     if len(filled) > 1 and all(len(row) == len(filled) and None not in row for row in flags.values()):
         is_one_hot = all(row.count(True) == 1 for row in flags.values())

@@ -27,6 +27,8 @@ class Tree:
     """Relative paths with forward slashes, sorted."""
     folders: list[str]
     read: Callable[[str], bytes]
+    head: Callable[[str, int], bytes]
+    """Reads only so many of a file's first bytes."""
 
     def images(self) -> list[str]:
         return [file for file in self.files if PurePosixPath(file).suffix.lower() in SUFFIXES]
@@ -38,7 +40,10 @@ class Tree:
         def read(file: str) -> bytes:
             return self.read(f"{folder}/{file}")
 
-        return Tree(f"{self.name}/{folder}", inside(self.files), inside(self.folders), read)
+        def head(file: str, count: int) -> bytes:
+            return self.head(f"{folder}/{file}", count)
+
+        return Tree(f"{self.name}/{folder}", inside(self.files), inside(self.folders), read, head)
 
 
 def open_tree(path: Path) -> Tree:
@@ -94,11 +99,14 @@ def _folder(root: Path) -> Tree:
         (folders if is_folder else files).add(path)
         _check_count(root, len(files))
 
-    def head_of(file: str) -> bytes:
+    def head(file: str, count: int) -> bytes:
+        if not (root / file).is_file():  # A pipe would block, and a link may lead nowhere.
+            return b""
         with (root / file).open("rb") as opened:
-            return opened.read(HEAD_BYTES)
+            return opened.read(count)
 
-    return Tree(str(root), *without_own_output(str(root), files, folders, head_of), lambda file: read_file(root / file))
+    kept = without_own_output(str(root), files, folders, lambda file: head(file, HEAD_BYTES))
+    return Tree(str(root), *kept, lambda file: read_file(root / file), head)
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
@@ -137,4 +145,5 @@ def _archive(path: Path) -> Tree:
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise InputError(f"{path}/{file} cannot be unpacked: {summary_of(error)}") from None
 
-    return Tree(str(path), *without_own_output(str(path), members, folders, lambda file: read(file, HEAD_BYTES)), read)
+    kept = without_own_output(str(path), members, folders, lambda file: read(file, HEAD_BYTES))
+    return Tree(str(path), *kept, read, read)

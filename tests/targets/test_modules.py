@@ -268,3 +268,43 @@ def test_a_bad_field_of_a_model_folder_is_named(checked, digits, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"std": "wide"}))
     with pytest.raises(InputError, match=r"damaged \(std: "):
         checked(file.parent)
+
+
+class Thresholds(nn.Module):
+    """An embedding that sees a picture only if its values lie around zero."""
+
+    def forward(self, images):
+        return (images > 0).float().flatten(1) + 0.1 * torch.sin(1000 * images).flatten(1)
+
+
+@pytest.mark.parametrize("each", [4, 30])
+def test_an_embedding_model_under_the_wrong_normalisation_is_stopped(checked, each):
+    private = pictures(classes=120 // each, each=each), np.arange(120) // each
+    assert advised(checked, Thresholds(), private, embeddings=True, mean=-0.2).startswith("--mean 0.")
+
+
+def test_a_weak_embedding_model_that_is_fed_rightly_is_not_stopped(checked):
+    labels = np.where(np.arange(120) % 3, LABELS, (LABELS + 1 + np.arange(120) % 2) % 4)
+    assert checked(Thresholds(), (IMAGES, labels), embeddings=True, mean=0.5, std=0.5)[0] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("order", "noise"),
+    [([0, 1, 2, 3, 4, 5], 0.5), ([3, 0, 5, 1, 2, 4], 0), ([0, 1, 2, 3, 5, 4], 0)],
+    ids=["weak and right", "shuffled", "two swapped"],
+)
+def test_findings_in_another_order_are_named(checked, order, noise):
+    rng, names = np.random.default_rng(0), np.array(list("abcdef"))
+    present = rng.random((200, 6)) < 0.2
+    shades = (0.25 + 0.5 * present + rng.normal(0, 0.02 + noise, present.shape)).clip(0, 1)
+    images = shades[:, None].repeat(4, 1)
+    private = [(image, list(names[flags])) for image, flags in zip(images, present, strict=True)]
+
+    def model(inputs):
+        return 10 * (inputs[:, 0, 0, order] - 0.5)
+
+    if noise:
+        assert 0.5 < checked(model, private)[0] < 0.8
+    else:
+        with pytest.raises(InputError, match=f"class order looks wrong.* are {', '.join(names[order])}"):
+            checked(model, private)

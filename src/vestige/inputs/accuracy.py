@@ -1,18 +1,20 @@
 """Checks before the long work. Each of these faults would make a leaky model look private, or the reverse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import optimize, stats
 from torch import Tensor
 
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.data.images import ImageSet
-from vestige.errors import InputError
+from vestige.errors import InputError, some_of
 from vestige.targets.classifier import Classifier, require_finite
+from vestige.targets.gallery import Gallery
 from vestige.targets.readiness import require_trained_head
 from vestige.targets.target import centred
 from vestige.targets.task import UNKNOWN, MultiLabel
@@ -27,6 +29,9 @@ TWIN_CORRELATION = 0.9995
 FEWEST_TWIN_LABELS = 100
 SPECIFICITY = 0.75
 """A multi-label model finds a label if it scores the image above this share of those that lack it."""
+LEAST_GAIN = 0.03
+CHANCE_OF_GAIN = 0.001
+"""Another preprocessing or class order counts only if it gains that much accuracy, and luck does so this seldom."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,18 +122,64 @@ def is_accurate(classifier: Classifier, predictions: Predictions) -> bool:
 
 
 def check_accuracy(classifier: Classifier, predictions: Predictions, better_input: Callable[[], str | None]) -> None:
-    """`better_input` says how else to feed the model, if it does much better so."""
+    """Stops a model that is inaccurate, or for which `better_input` names a much better way to feed or read it."""
     if classifier.metadata.accuracy is None:
         require_trained_head(classifier.network, classifier.name)
     if not (fix := better_input()) and is_accurate(classifier, predictions):
         return
-    accuracy, constant = predictions.accuracy() or 0.0, len(np.unique(predictions.predicted)) == 1
-    finding = (
-        "gives every private image the same class" if constant else f"is right on {accuracy:.0%} of the private images"
-    )
+    if len(np.unique(predictions.predicted)) == 1:
+        finding = "gives every private image the same class"
+    elif fix and isinstance(classifier.network, Gallery):  # Its accuracy counts the images that it enrolled.
+        finding = "tells the private classes apart less well than it can"
+    else:
+        finding = f"is right on {predictions.accuracy() or 0.0:.0%} of the private images"
     raise InputError(
         f"{classifier.name} {finding}, so an audit would understate what it leaks. "
         f"{fix or _class_order_or_nothing(predictions)} To audit it as it is, add --skip-accuracy-check."
+    )
+
+
+def clear_gain(before: np.ndarray, after: np.ndarray, weights: np.ndarray | float) -> float:
+    """Returns the gain in accuracy between two sets of hits on the same images, or 0 if it is small or may be luck."""
+    change = weights * (after.astype(int) - before)
+    is_clear = change.sum() > max(LEAST_GAIN, stats.norm.isf(CHANCE_OF_GAIN) * np.linalg.norm(change))
+    return float(change.sum()) if is_clear else 0.0
+
+
+def better_label_order(
+    classifier: Classifier, predictions: Predictions, private: ImageSet, names: Sequence[str], compute: Compute
+) -> str | None:
+    """Names the order of a multi-label model's outputs, if it is clearly not the data's.
+
+    Labels that go together can keep such a model's accuracy above half, so the accuracy alone does not tell.
+    """
+    is_accurate_already = (predictions.accuracy() or 0.0) > 1 - LEAST_GAIN
+    if classifier.task != MultiLabel() or classifier.outputs != len(names) or is_accurate_already:
+        return None
+    images = predictions.images.sample(2 * TRAINING_IMAGES_CHECKED, Seed(0))
+    logits = logits_of(classifier, images, compute)
+    ranks = stats.rankdata(logits.numpy(), axis=0) / len(images) - 0.5
+    outputs = dict(zip(predictions.images.labels.tolist(), predictions.expected.tolist(), strict=True))
+    usual = tuple(outputs.get(label, label) for label in range(len(names)))
+
+    def best_order(rows: np.ndarray) -> tuple[int, ...]:
+        """Gives each class its own output, so that they rank the classes' images highest."""
+        totals = np.zeros((len(names), len(names)))
+        np.add.at(totals, images.labels[rows], ranks[rows])
+        return tuple(optimize.linear_sum_assignment(totals, maximize=True)[1].tolist())
+
+    def hits(order: tuple[int, ...]) -> np.ndarray:
+        return _labels_found(logits, images, private, order).numpy() == np.array(order)[images.labels]
+
+    # An order that is chosen on some images fits them by luck too, so each half is judged by the other's.
+    is_odd = images.digests % 2 == 1
+    reordered = np.where(is_odd, hits(best_order(~is_odd)), hits(best_order(is_odd)))
+    if not clear_gain(hits(usual), reordered, 1 / len(images)):
+        return None
+    in_order = [names[label] for label in np.argsort(best_order(np.arange(len(images))))]
+    return (
+        f"The class order looks wrong: it scores about {reordered.mean():.0%} if its outputs are "
+        f"{some_of(in_order, 20)}. Give a column of 0 and 1 for each class, in the order of its outputs."
     )
 
 

@@ -11,11 +11,10 @@ from vestige.core.registry import Registry
 from vestige.core.rng import Seed
 from vestige.data.cache import names_of
 from vestige.errors import InputError, Problems, some_of
-from vestige.inputs.accuracy import check_accuracy, check_judge_differs
-from vestige.inputs.loading import FEWEST_PUBLIC_IMAGES, Inputs
-from vestige.inputs.preprocessing import better_convention
+from vestige.inputs.accuracy import better_label_order, check_accuracy, check_judge_differs
+from vestige.inputs.loading import FEWEST_PUBLIC_IMAGES, CheckedModel, Inputs
+from vestige.inputs.preprocessing import better_preprocessing
 from vestige.options import Options
-from vestige.targets.gallery import Gallery
 
 Check = Callable[[Inputs, Options, Compute], Iterator[str]]
 """Yields what is wrong."""
@@ -49,13 +48,18 @@ def _classes(inputs: Inputs, options: Options, compute: Compute) -> Iterator[str
 
 
 def _accuracy(inputs: Inputs, options: Options, compute: Compute) -> Iterator[str]:
+    def better_input(model: CheckedModel) -> str | None:
+        if model is inputs.judge:  # No option changes how the judge is fed.
+            return None
+        order = better_label_order(model.classifier, model.predictions, inputs.private, inputs.classes.names, compute)
+        return order or better_preprocessing(
+            model.classifier, model.predictions, inputs.private, inputs.private_survey, compute
+        )
+
     problems = Problems()
     for model in filter(None, () if options.skip_accuracy_check else (*inputs.targets, inputs.judge)):
         with problems.gather():
-            # No flag feeds the judge, and a gallery was enrolled from images that were fed as they are.
-            is_fed = model is not inputs.judge and not isinstance(model.classifier.network, Gallery)
-            better = partial(better_convention, model.classifier, model.predictions, inputs.private_survey, compute)
-            check_accuracy(model.classifier, model.predictions, better if is_fed else lambda: None)
+            check_accuracy(model.classifier, model.predictions, partial(better_input, model))
     yield from problems.found
 
 

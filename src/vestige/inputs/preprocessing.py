@@ -1,21 +1,22 @@
-"""Notices a model that is fed otherwise than it was trained, by trying the other common ways to feed it."""
+"""Notices a model that is fed otherwise than it was trained, by trying the other common kinds of preprocessing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 import torch
-from scipy import stats
+import torch.nn.functional as F
 from torch import Tensor
 
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.data.decoding import DEEPEST, decode
 from vestige.data.geometry import Geometry
+from vestige.data.images import ImageSet
 from vestige.data.survey import Survey
-from vestige.inputs.accuracy import LEAST_ACCURACY, Predictions
+from vestige.inputs.accuracy import CHANCE_OF_GAIN, LEAST_ACCURACY, LEAST_GAIN, Predictions, clear_gain
 from vestige.targets.classifier import Classifier
+from vestige.targets.gallery import Gallery
 from vestige.targets.task import MultiLabel
 
 COMMON_NORMALISATIONS = (
@@ -29,89 +30,174 @@ COMMON_NORMALISATIONS = (
 RARER_NORMALISATIONS = ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201)), ((0.4076, 0.458, 0.485), (0.00392157,))
 """CIFAR's and Caffe's."""
 USUAL_CROP = 0.875
-LEAST_GAIN, RARE = 0.03, 0.001
-SCREENED, CONFIRMED, FINALISTS = 24, 100, 3
-"""Wrong answers that every convention is tried on; wrong and right ones, each, for the best few."""
+SCREENED = 24
+"""Every preprocessing is tried on so many images that a classifier gets wrong, or on twice as many of a gallery."""
+CONFIRMED = 100
+"""The best few are tried on so many wrong and as many right ones, or on twice as many of a gallery."""
+FINALISTS = 3
+FEWEST_PER_CLASS = 4
 
 
 @dataclass(frozen=True)
-class Convention:
-    fault: str
+class Preprocessing:
+    step: str
+    """What it does otherwise."""
     flags: str
     model: Classifier
 
 
-def better_convention(model: Classifier, predictions: Predictions, surveyed: Survey, compute: Compute) -> str | None:
-    is_right, order = (
-        predictions.predicted == predictions.expected,
-        Seed(0).numpy().permutation(len(predictions.images)),
-    )
-    wrong, right = (order[is_right[order] == side][:CONFIRMED] for side in (False, True))
+class _Pictures:
+    """Holds some of the private images, framed anew from their source for each geometry that is tried."""
+
+    def __init__(self, images: ImageSet, positions: np.ndarray, surveyed: Survey, compute: Compute) -> None:
+        self._rows = images.rows[positions].tolist()
+        self._surveyed = surveyed
+        self._compute = compute
+        self._framed: dict[Geometry, Tensor] = {}
+
+    def batches(self, geometry: Geometry, count: int | None = None) -> Iterator[Tensor]:
+        if geometry not in self._framed:
+            self._framed[geometry] = self._frame(geometry)
+        for batch in self._framed[geometry][:count].split(self._compute.rows_per_batch(geometry.size)):
+            yield batch.to(self._compute.device) / 255
+
+    def _frame(self, geometry: Geometry) -> Tensor:
+        wanted = set(self._rows)
+        items = ((row, item) for row, item in enumerate(self._surveyed.source.items()) if row in wanted)
+        pictures = {row: geometry.fit(decode(item, self._surveyed.levels)) for row, item in items}
+        pixels = np.stack([np.atleast_3d(np.asarray(pictures[row])) for row in self._rows])
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+
+class _ClassifierTest:
+    """Scores a classifier on images that it gets wrong and on some that it gets right, weighted by their shares."""
+
+    def __init__(self, predictions: Predictions, surveyed: Survey, compute: Compute) -> None:
+        is_right = predictions.predicted == predictions.expected
+        order = Seed(0).numpy().permutation(len(is_right))
+        wrong = order[~is_right[order]][:CONFIRMED]
+        right = order[is_right[order]][:CONFIRMED]
+        positions = np.r_[wrong, right]
+        self.accuracy = float(is_right.mean())
+        self.mistakes = len(wrong)
+        weight_of_right = self.accuracy / max(len(right), 1)
+        self.weights = np.where(is_right[positions], weight_of_right, (1 - self.accuracy) / max(len(wrong), 1))
+        self.pictures = _Pictures(predictions.images, positions, surveyed, compute)
+        self._expected = torch.from_numpy(predictions.expected[positions])
+
+    def promise(self, model: Classifier) -> float:
+        return float(self.hits(model, min(SCREENED, self.mistakes)).mean())
+
+    def hits(self, model: Classifier, count: int | None = None) -> np.ndarray:
+        logits = torch.cat([model(batch).cpu() for batch in self.pictures.batches(model.geometry, count)])
+        expected = self._expected[:count]
+        scores = logits.gather(1, expected[:, None])[:, 0]
+        if model.task == MultiLabel():  # A hit is ahead of the output's usual answer to the other classes' images.
+            is_own = expected[:, None] == torch.arange(logits.shape[1])
+            usual = logits.masked_fill(is_own, torch.nan).nanquantile(0.75, 0)
+            return (scores > usual[expected]).numpy()
+        return ((model.task.best(logits) == expected) & scores.isfinite()).numpy()
+
+
+class _GalleryTest:
+    """Scores an embedding model by matching each image with the class means of the others, all fed in the same way.
+
+    The gallery's own templates suit only the preprocessing that enrolled them, and hold the very images to be matched.
+    """
+
+    def __init__(self, model: Classifier, private: ImageSet, surveyed: Survey, compute: Compute) -> None:
+        positions = _few_of_each_class(private.labels)[: 2 * CONFIRMED]
+        self.weights = np.full(len(positions), 1 / max(len(positions), 1))
+        self.pictures = _Pictures(private, positions, surveyed, compute)
+        self._labels = torch.from_numpy(private.labels[positions])
+        self._hits: dict[Classifier, np.ndarray] = {}
+        hits = self.hits(model) if len(self._labels.unique()) > 1 else np.ones(1, bool)
+        self.accuracy = float(hits.mean())
+        self.mistakes = int((~hits).sum())
+
+    def promise(self, model: Classifier) -> float:
+        """Measures how far the classes lie apart, since many ways of feeding may tell so few images apart."""
+        margins = self._margins(model, 2 * SCREENED)
+        return float((margins.mean() / margins.std()).nan_to_num(-torch.inf))
+
+    def hits(self, model: Classifier) -> np.ndarray:
+        if model not in self._hits:
+            self._hits[model] = (self._margins(model) > 0).numpy()
+        return self._hits[model]
+
+    def _margins(self, model: Classifier, count: int | None = None) -> Tensor:
+        """Returns each image's cosine with the rest of its class, less that with the nearest other class."""
+        assert isinstance(model.network, Gallery)
+        batches = self.pictures.batches(model.geometry, count)
+        embeddings = torch.cat([model.network.embed(model.inputs_for(batch)).cpu() for batch in batches])
+        model.ledger.queries += len(embeddings)
+        classes, labels = self._labels[:count].unique(return_inverse=True)
+        sums = torch.zeros(len(classes), embeddings.shape[1]).index_add_(0, labels, embeddings)
+        own = F.cosine_similarity(embeddings, sums[labels] - embeddings)
+        others = (embeddings @ F.normalize(sums).T).scatter(1, labels[:, None], -1.0)
+        return own - others.amax(1)
+
+
+def _few_of_each_class(labels: np.ndarray) -> np.ndarray:
+    """Orders the images so that the first hold a few each of several classes. A class of one image is left out."""
+    rng = Seed(0).numpy()
+    classes = rng.permutation(np.flatnonzero(np.bincount(labels) > 1))[:CONFIRMED]
+    members = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
+    starts = range(0, 2 * CONFIRMED, FEWEST_PER_CLASS)
+    return np.array([row for start in starts for own in members for row in own[start : start + FEWEST_PER_CLASS]], int)
+
+
+@torch.no_grad()
+def better_preprocessing(
+    model: Classifier, predictions: Predictions, private: ImageSet, surveyed: Survey, compute: Compute
+) -> str | None:
+    """Names the options under which the model is clearly more accurate, if there are any."""
     recorded = model.metadata.accuracy  # A model folder says how well it did, and how it was fed.
-    is_as_recorded = recorded is not None and (predictions.accuracy(test_rows=False) or 1) >= 0.9 * recorded
-    if is_as_recorded or 1 - is_right.mean() < LEAST_GAIN or 0.5 ** len(wrong) > RARE:
+    if recorded is not None and (predictions.accuracy(test_rows=False) or 1) >= 0.9 * recorded:
         return None
-    positions = np.r_[wrong, right]
-    rows, expected = predictions.images.rows[positions].tolist(), torch.from_numpy(predictions.expected[positions])
-
-    @cache
-    def framed(geometry: Geometry) -> Tensor:
-        wanted = set(rows)
-        items = ((row, item) for row, item in enumerate(surveyed.source.items()) if row in wanted)
-        pictures = {row: geometry.fit(decode(item, surveyed.levels)) for row, item in items}
-        return torch.from_numpy(np.stack([np.atleast_3d(np.asarray(pictures[row])) for row in rows])).permute(
-            0, 3, 1, 2
-        )
-
-    @torch.no_grad()
-    def hits(each: Classifier, count: int) -> np.ndarray:
-        batches = framed(each.geometry)[:count].split(compute.rows_per_batch(each.geometry.size))
-        logits, own = torch.cat([each(batch.to(compute.device) / 255).cpu() for batch in batches]), expected[:count]
-        scores = logits.gather(1, own[:, None])[:, 0]
-        if each.task == MultiLabel():  # Ahead of the output's usual answer to the other classes' images.
-            usual = torch.where(own[:, None] == torch.arange(logits.shape[1]), torch.nan, logits).nanquantile(0.75, 0)
-            return (scores > usual[own]).numpy()
-        return ((each.task.best(logits) == own) & scores.isfinite()).numpy()
-
-    others = [each for each in _conventions(model, surveyed) if _differs(each.model, model, framed)]
-    mended = [hits(each.model, min(SCREENED, len(wrong))).mean() for each in others]
-    before, best = hits(model, len(rows)), None
-    weights = np.r_[
-        np.full(len(wrong), (~is_right).mean() / len(wrong)), np.full(len(right), is_right.mean()) / max(len(right), 1)
-    ]
-    for place in np.argsort(-np.array(mended), kind="stable")[:FINALISTS]:
-        change = weights * (hits(others[place].model, len(rows)).astype(int) - before)
-        is_clear = change.sum() > stats.norm.isf(RARE) * np.linalg.norm(change)
-        if is_clear and change.sum() > (LEAST_GAIN if best is None else best[0] + 1e-9):
-            best = change.sum(), others[place]
-    if best is None or is_right.mean() + best[0] < LEAST_ACCURACY:
+    test: _ClassifierTest | _GalleryTest
+    if isinstance(model.network, Gallery):
+        test = _GalleryTest(model, private, surveyed, compute)
+    else:
+        test = _ClassifierTest(predictions, surveyed, compute)
+    if 1 - test.accuracy < LEAST_GAIN or 0.5**test.mistakes > CHANCE_OF_GAIN:
         return None
-    accuracy = min(is_right.mean() + best[0], 1)
-    return f"The {best[1].fault} looks wrong: with {best[1].flags} it scores about {accuracy:.0%}."
+    others = [each for each in _alternatives(model, surveyed) if _differs(each.model, model, test.pictures)]
+    finalists = sorted(others, key=lambda each: -test.promise(each.model))[:FINALISTS]
+    before = test.hits(model)
+    gains = [round(clear_gain(before, test.hits(each.model), test.weights), 9) for each in finalists]
+    gain = max(gains, default=0.0)
+    if not gain or test.accuracy + gain < LEAST_ACCURACY:
+        return None
+    best = finalists[gains.index(gain)]
+    accuracy = min(test.accuracy + gain, 1)
+    return (
+        f"The {best.step} looks wrong: with {best.flags} it scores about {accuracy:.0%}, and not {test.accuracy:.0%}."
+    )
 
 
-def _differs(other: Classifier, model: Classifier, framed: Callable[[Geometry], Tensor]) -> bool:
+def _differs(other: Classifier, model: Classifier, pictures: _Pictures) -> bool:
     first, second = (
-        each.inputs_for(framed(each.geometry)[:SCREENED].to(each.mean.device) / 255) for each in (other, model)
+        each.inputs_for(torch.cat([*pictures.batches(each.geometry, SCREENED)])) for each in (other, model)
     )
     return not torch.allclose(first, second, atol=1e-3)
 
 
-def _conventions(model: Classifier, surveyed: Survey) -> Iterator[Convention]:
-    """Of two that do equally well, the earlier is named."""
-    geometry, is_bgr = model.geometry, bool(model.metadata.is_bgr)
-    flipped = replace(model, metadata=replace(model.metadata, is_bgr=not is_bgr))
-    order = "no --bgr" if is_bgr else "--bgr"
-    yield Convention("channel order", order, flipped)
+def _alternatives(model: Classifier, surveyed: Survey) -> Iterator[Preprocessing]:
+    """Yields the common kinds of preprocessing. Of two that do equally well, the earlier is named."""
+    geometry = model.geometry
+    flipped = replace(model, metadata=replace(model.metadata, is_bgr=not model.metadata.is_bgr))
+    order = "no --bgr" if model.metadata.is_bgr else "--bgr"
+    yield Preprocessing("channel order", order, flipped)
     sides = {min(geometry.size), round(min(geometry.size) / USUAL_CROP)}
     for name, resize in {"squash": geometry.size, **{str(side): side for side in sorted(sides)}}.items():
         other = replace(geometry, framing=replace(geometry.framing, resize=resize))  # type: ignore[arg-type]
-        yield Convention("resizing", f"--resize {name}", replace(model, geometry=other))
+        yield Preprocessing("resizing", f"--resize {name}", replace(model, geometry=other))
     # A model may have learnt from 12-bit images that were divided by the 16 bits' white.
     unscaled = [((0.0,), (round(DEEPEST / surveyed.levels.deep_white, 3),))]
     for mean, std in (*COMMON_NORMALISATIONS, *RARER_NORMALISATIONS, *unscaled):
         if len(mean) <= geometry.channels:
             flags = f"--mean {','.join(map(str, mean))} --std {','.join(map(str, std))}"
-            yield Convention("normalisation", flags, model.normalised_by(mean, std))
+            yield Preprocessing("normalisation", flags, model.normalised_by(mean, std))
             if geometry.channels == 3:
-                yield Convention("channel order", f"{flags} and {order}", flipped.normalised_by(mean, std))
+                yield Preprocessing("channel order", f"{flags} and {order}", flipped.normalised_by(mean, std))

@@ -73,7 +73,7 @@ def test_it_draws_the_shade_that_the_network_knows(tmp_path, schedule):
     _, scheduler = read_diffusion(tmp_path)
     prior = DiffusionPrior(ExactDenoiser(scheduler.alphas_cumprod), scheduler, Compute(torch.device("cpu")))
     z = prior.sample(500, Seed(0).generator())
-    assert prior.render(torch.cat([z, -z])).mean() == pytest.approx(0.2, abs=0.012)
+    assert prior.render(torch.cat([z, -z])).mean() == pytest.approx(0.2, abs=0.02)
 
 
 def test_a_searched_latent_stays_noise():

@@ -15,8 +15,11 @@ from vestige.ops.freezing import frozen_copy
 from vestige.priors.base import State
 
 STEPS = 4
-FIRST_SIGNAL = 0.01
-"""The image's share in the network's first input. That input is pure noise, so the network must expect hardly any."""
+FIRST_SIGNAL = 0.04
+"""The image's share that the network expects at its first step. It gets pure noise there, so this must be small.
+
+A smaller share is worse too: the network's own error is divided by it, and tints every picture.
+"""
 LAST_SIGNAL = 0.81
 """The same at its last step, whose guess of the clean image is the picture."""
 LOUDEST = 2.0
@@ -59,8 +62,7 @@ def read_diffusion(folder: Path) -> tuple[Any, Any]:
 def steps_of(signals: Tensor) -> list[int]:
     """Chooses times of a schedule that are evenly spaced in the logarithm of the ratio of signal to noise.
 
-    Times that are themselves evenly spaced would start some schedules where a third of the input is signal, and
-    others where so little is that the network's error, divided by it, drowns the picture.
+    Times that are themselves evenly spaced would start some schedules where a third of the input is signal.
     """
     ratios = signals.square().logit()
     first, last = torch.tensor([FIRST_SIGNAL, LAST_SIGNAL]).square().logit()

@@ -107,14 +107,18 @@ def test_cut_work_is_rebuilt(patterns, monkeypatch):
     with monkeypatch.context() as patch:  # As a kill would leave it.
         patch.setattr(Path, "unlink", lambda *_, **__: None)
         patterns.audit()
-    files = [file for file in Path("run/work").iterdir() if file.suffix in (".pt", ".pixels")]
-    assert {file.suffix for file in files} == {".pt", ".pixels"}
-    for suffix in (".pixels", ".pt"):
-        for file in files:
-            if file.suffix == suffix and file.exists():
-                os.truncate(file, file.stat().st_size // 2)
-        again = patterns.audit()
-        assert pictures(again) == pictures(whole) and again.results["classes"] == whole.results["classes"]
+    files = list(Path("run/work").glob("*.pt"))
+    assert files
+    for file in files:
+        os.truncate(file, file.stat().st_size // 2)
+    again = patterns.audit()
+    assert pictures(again) == pictures(whole) and again.results["classes"] == whole.results["classes"]
+
+
+def test_cut_pixels_are_decoded_again(patterns, read):
+    whole = read("private.npz")
+    os.truncate(whole.images.file, 100)
+    assert np.array_equal(read("private.npz").pixels, whole.pixels)
 
 
 def test_a_bench_redoes_what_was_cut(patterns, command):

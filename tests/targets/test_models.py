@@ -123,7 +123,7 @@ def test_programs_load_only_with_trust(tiny_audit, network, tmp_path, kind):
     else:
         shapes = ({0: torch.export.Dim.AUTO},) if kind == "any batch" else None
         torch.export.save(torch.export.export(network, example, dynamic_shapes=shapes), path)
-    with pytest.raises(InputError, match="add --trust"):
+    with pytest.raises(InputError, match="add trust=True"):
         tiny_audit(path)
     assert tiny_audit(path, trust=True, mean=0.5, std=0.5).results["run"]["models"][0]["accuracy"] > 0.9
 

@@ -200,7 +200,7 @@ def test_the_published_resnet_is_stopped_when_it_is_fed_wrongly(checked, shared,
 def test_embeddings_are_audited_as_a_gallery(patterns):
     embedding = nn.Sequential(nn.Flatten(), nn.Linear(64, 64))
     embedding[1].load_state_dict({"weight": torch.eye(64), "bias": torch.full((64,), -0.5)})
-    with pytest.raises(InputError, match="add --embeddings"):
+    with pytest.raises(InputError, match="add embeddings=True"):
         patterns.audit(embedding)
     results = patterns.audit(embedding, embeddings=True, settings={"linear.steps": 30}).record
     assert results.run.access == "white-box" and (results.run.models[0].outputs, results.run.models[0].accuracy) == (

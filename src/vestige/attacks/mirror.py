@@ -132,7 +132,8 @@ class Mirror(LatentSearch):
         first, second = torch.multinomial(fitness.softmax(-1), 2 * shape[-2], True, generator=rng).chunk(2, -1)
         share_of_first = (fitness.gather(-1, first) - fitness.gather(-1, second)).sigmoid()
         from_first = uniform(rng, *shape) < share_of_first[..., None]
-        crossed = torch.where(from_first, *(z.take_along_dim(parents[..., None], -2) for parents in (first, second)))
+        parents = [z.take_along_dim(each[..., None], -2) for each in (first, second)]
+        crossed = torch.where(from_first, parents[0], parents[1])
         mutated = uniform(rng, *shape) < self.mutation_rate
         noise = uniform(rng, *shape, low=-self.mutation, high=self.mutation)
         return (crossed + mutated * noise).clamp(-self.bound, self.bound)

@@ -82,8 +82,7 @@ def read_dataset(name: str, dataset: Any, labelled: bool, rows: list[int] | None
 def _parts_of(sample: Any, where: str) -> tuple[Any, Any, Any]:
     """Returns a sample's image, its label and its group. The last two may be None."""
     if isinstance(sample, tuple | list):
-        image, label, *_ = (*sample, None)
-        return image, label, None
+        return sample[0], sample[1] if len(sample) > 1 else None, None
     if not isinstance(sample, Mapping):
         return sample, None, None
     values = {bare(key): value for key, value in sample.items()}

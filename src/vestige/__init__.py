@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vestige.commands.defend import defend
     from vestige.commands.prior import PriorResult, train_prior
     from vestige.commands.train import TrainResult, train
+    from vestige.defences.own_loop import Defended
     from vestige.forecast.estimate import Forecast
     from vestige.hardening.advice import HardenResult
     from vestige.hardening.command import harden
@@ -23,6 +24,7 @@ __all__ = [
     "AuditResult",
     "BenchResult",
     "Comparison",
+    "Defended",
     "Forecast",
     "GateFailed",
     "HardenResult",
@@ -50,6 +52,7 @@ _HOMES = {
     "recipes.benching": ["BenchResult", "bench"],
     "report.comparison": ["Comparison"],
     "runs.result": ["AuditResult", "GateFailed"],
+    "defences.own_loop": ["Defended"],
     "forecast.estimate": ["Forecast"],
 }
 

@@ -148,7 +148,13 @@ def train(keywords: dict[str, Any]) -> None:
     tested = "" if saved.test_accuracy is None else f", {saved.test_accuracy:.2%} on the test images"
     print(f"Saved {saved.folder}: {saved.train_accuracy:.2%} right on the training images{tested}.")
     for name, value in saved.measured.items():
-        print(f"{name}: {'unavailable' if value is None else f'{value:.4g}'}")
+        print(f"{name}: {_as_text(value)}")
+
+
+def _as_text(value: float | None) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "unavailable" if value is None else f"{value:.4g}"
 
 
 @_command(options.PriorArguments)

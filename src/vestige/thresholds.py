@@ -8,7 +8,7 @@ They were chosen with `benchmarks/simulated_verdicts.py` and on the tuning peopl
 EXPOSURE_LIMIT = 20
 """A model that knows only sex and age, or only the kind of thing, narrows a crowd by less than this."""
 CONFIDENCE = 0.95
-"""Of every interval. "Surely" means that the whole interval is on one side of a limit."""
+"""What "surely" means: each end of an interval holds with this probability."""
 FALSE_ALARM_RATE = 0.05
 """The share of harmless models in which luck may make any class leak, however many classes there are."""
 LUCK = 0.55

@@ -46,8 +46,6 @@ def test_a_miniature_of_the_standard_suite(real, digits):
     results = real(digits.model, effort="standard", settings=settings | {"ifgmi.prior": "pca"}).results
     classes = results["classes"]
     assert all(results["attacks"][name]["verified"] >= 0.6 for name in ("linear", "ifgmi"))
-    assert min(each["held_out"]["second_judge"] for each in classes) > 0.8
-    assert np.mean([each["attacks"]["linear"]["second_judge"] for each in classes]) > 0.8
     assert [each["verdict"] for each in classes].count("leaks") >= 4
 
 

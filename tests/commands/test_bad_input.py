@@ -16,7 +16,7 @@ def no_long_work(monkeypatch):
     def fail(*_):
         pytest.fail("the long work began")
 
-    monkeypatch.setattr(Trial, "run", fail)
+    monkeypatch.setattr(Trial, "attack", fail)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_every_missing_file_is_named_at_once(refused):
         ("--set linear.rate=nan", "linear.rate: Input should be a finite number"),
         ("--set kedmi.loss=hinge", "'cross_entropy', 'logit'"),
         ("--attack kedmi --set kedmi.weights=[1,2]", "2 values for 1 models"),
-        ("--set gmi.steps=3", "settings only for linear, template, ifgmi"),
+        ("--set gmi.steps=3", "does not run gmi. It runs linear"),
         ("--attack ppa --set ppa.students.share=0.5", "students need `standardise`"),
         ("--set steps", "key=value"),
         ("--set kedmi.generator=nowhere.tar", "a file that exists"),

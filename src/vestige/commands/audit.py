@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack, overload
 from vestige.catalogue import THREATS, check_options, threats_of
 from vestige.commands.forecasting import forecast_of, showing_time_left
 from vestige.commands.recording import results_of
-from vestige.core.compute import Compute, backing_off, repeatable
+from vestige.core.compute import Compute, as_current, backing_off, repeatable
 from vestige.core.config import audit_options
 from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
@@ -162,7 +162,7 @@ def _dry_run(options: AuditArguments) -> Forecast:
             require_free(options.out, "run")
         check_options(options)
         compute = Compute.choose(options.device, options.precision, options.plain)
-        with repeatable(options.threads), Seed(0).as_global(compute.device):
+        with repeatable(options.threads), as_current(compute.device), Seed(0).as_global(compute.device):
             start = time.perf_counter()
             audit = _load(options, Store(work, Ledger()), compute)
             read_policy(options, audit.inputs)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from vestige.core.compute import is_out_of_memory
 from vestige.defences.labels import classification_loss
 from vestige.targets.outputs import OutputReader
 
@@ -70,7 +71,7 @@ def failure_of(work: Callable[[], object]) -> Exception | None:
     try:
         work()
     except Exception as error:
-        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):
+        if is_out_of_memory(error):
             raise
         return error
     return None

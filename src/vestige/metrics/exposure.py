@@ -25,10 +25,11 @@ def lead_of(exposure: float) -> float:
 
 @dataclass(frozen=True)
 class Lead:
-    """A class's mean normal score in the crowd, and the half width of its interval."""
+    """A class's mean normal score in the crowd, and its interval."""
 
     mean: float
-    reach: float
+    low: float
+    high: float
 
     @property
     def exposure(self) -> float:
@@ -36,29 +37,28 @@ class Lead:
 
     @property
     def exposure_interval(self) -> tuple[float, float]:
-        return exposure_of(self.mean - self.reach), exposure_of(self.mean + self.reach)
+        return exposure_of(self.low), exposure_of(self.high)
 
 
 def measure_lead(queries: Tensor, photos: Tensor, strangers: Tensor) -> Lead:
     """Searches the crowd for one class. Features have a row each.
 
     The first query is the attack's own. The others come from resampling what the attack had, and show how far
-    another seed would move it. The photos, the seed and the crowd each add a variance.
+    another seed would move it. The photos and the crowd widen both ends of the interval. The seed widens only the
+    upper end, since a query that was found shows a leak whatever another seed would find.
     """
     crowd = (queries @ strangers.T).sort(1).values
     scores = (queries @ photos.T).contiguous()
     # A tie counts half, so a query that says nothing has a lead of 0.
     behind = (torch.searchsorted(crowd, scores) + torch.searchsorted(crowd, scores, right=True)) / 2
     leads = torch.special.ndtri((behind.double() + 0.5) / (len(strangers) + 1))
+    mean = float(leads[0].mean())
     if len(photos) < 2:
-        return Lead(float(leads[0].mean()), 2 * HIGHEST_LEAD)
-    of_photos = float(leads[0].var()) / len(photos)
-    of_seed = float(leads[1:].mean(1).var()) if len(queries) > 2 else 0.0
-    of_crowd = _variance_at_limit() / len(strangers)
-    quantile = (1 + CONFIDENCE) / 2
-    student = special.stdtrit(len(photos) - 1, quantile)
-    reach = math.sqrt(student**2 * of_photos + special.ndtri(quantile) ** 2 * (of_seed + of_crowd))
-    return Lead(float(leads[0].mean()), reach)
+        return Lead(mean, -HIGHEST_LEAD, HIGHEST_LEAD)
+    of_photos = special.stdtrit(len(photos) - 1, CONFIDENCE) ** 2 * float(leads[0].var()) / len(photos)
+    of_crowd = special.ndtri(CONFIDENCE) ** 2 * _variance_at_limit() / len(strangers)
+    of_seed = special.ndtri(CONFIDENCE) ** 2 * float(leads[1:].mean(1).var()) if len(queries) > 2 else 0.0
+    return Lead(mean, mean - math.sqrt(of_photos + of_crowd), mean + math.sqrt(of_photos + of_crowd + of_seed))
 
 
 @cache

@@ -208,7 +208,8 @@ class Resolver:
         content: object = None
         if isinstance(model.network, nn.Module):
             content = weights_digest(model.network), re.sub(r"0x[0-9a-f]+", "", repr(model.network))
-        elif data is not None and len(data) and model.metadata.file_hash is None:
-            # A callable hides its weights until it runs.
-            content = build_helper(model, uniform(Seed(0).generator(), 4, data.channels, *data.size)).fingerprint
+        if data is not None and len(data) and model.metadata.file_hash is None:
+            # A callable, or a module with weights outside torch, hides them until it runs.
+            sample = uniform(Seed(0).generator(), 4, data.channels, *data.size)
+            content = content, build_helper(model, sample).fingerprint
         return source, content, model.metadata, hashes_with_imports([code] if code in files else [])

@@ -16,6 +16,7 @@ from vestige.results.membership import Membership
 from vestige.thresholds import CONFIDENCE, EXPOSURE_LIMIT, MAJORITY, SMALL_FACTOR, SMALL_MEMBERSHIP_CHANGE, SMALL_SHARE
 
 TAIL = (1 - CONFIDENCE) / 2
+"""A change may go either way, so its two ends share the risk."""
 Z = float(stats.norm.isf(TAIL))
 SMALL_LEAD = lead_of(SMALL_FACTOR * EXPOSURE_LIMIT) - lead_of(EXPOSURE_LIMIT)
 TITLES = {
@@ -100,7 +101,7 @@ def _has_surely_risen(old: ClassResult, new: ClassResult, among: int) -> bool:
     intervals = [each.exposure_interval for each in (old, new) if each.exposure_interval]
     if new.verdict != "leaks" or not (old.exposure and new.exposure and intervals):
         return False
-    errors = [(lead_of(high) - lead_of(low)) / (2 * Z) for low, high in intervals]
+    errors = [(lead_of(high) - lead_of(low)) / (2 * stats.norm.ppf(CONFIDENCE)) for low, high in intervals]
     least = stats.norm.isf(TAIL / among) * math.hypot(errors[0], errors[-1])
     return lead_of(new.exposure) - lead_of(old.exposure) > max(least, SMALL_LEAD)
 

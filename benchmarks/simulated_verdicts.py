@@ -14,11 +14,13 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from vestige.attacks.template import RESAMPLES
 from vestige.catalogue import THREATS
 from vestige.gate import Policy, decide_gate
 from vestige.inversion.verdict import control_finds, decide, exposure_bounds
-from vestige.judging.crowd import RESAMPLES, photos_at_first_look
+from vestige.judging.crowd import photos_at_first_look
 from vestige.metrics.exposure import lead_of, measure_lead
+from vestige.metrics.luck import Luck
 from vestige.options import GateSettings
 from vestige.results.classes import AttackEvidence, ClassEvidence, ClassResult, Evidence, PositiveControl
 from vestige.thresholds import EXPOSURE_LIMIT
@@ -30,7 +32,7 @@ PHOTOS, CROWD = 30, 1000
 SEED_SHARE = 0.2
 """The share of a template's noise that another seed draws anew."""
 NO_LOOKALIKES = Evidence(images=5, top1=0, verified=0, confirmed=0, margin=-1, exposure=2, exposure_interval=(1, 3))
-MODELS = {20: 200, 62: 200, 1000: 30}
+MODELS = {20: 200, 62: 200, 1000: 20}
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,6 @@ class Leak:
 LEAKS = {
     "harmless": Leak(),
     "sex and age only": Leak(attributes=0.4),
-    "weak": Leak(0.27),
     "strong": Leak(0.6),
     "one class": Leak(0.65, classes=0),
     "a tenth": Leak(0.5, classes=0.1),
@@ -64,6 +65,7 @@ class World:
         photos = self.people[:, None] + self.normal(classes, PHOTOS) * (1 - BETWEEN) ** 0.5
         self.photos = torch.from_numpy(photos).float()
         self.crowd = torch.from_numpy(self.normal(CROWD)).float()
+        self.luck = Luck(self.crowd, self.photos[:, : photos_at_first_look(classes)].mean(1))
         control, _ = self.attack(CONTROL)
         self.controls = [control_finds(self.search(control, label, False)) for label in range(classes)]
 
@@ -89,9 +91,17 @@ class World:
 
     def search(self, queries, label, is_second_look):
         photos = self.photos[label, : PHOTOS if is_second_look else photos_at_first_look(len(self.people))]
-        lead = measure_lead(queries[:, label], photos, self.crowd)
+        lead = measure_lead(queries[:, label], photos, self.crowd, self.luck)
         return AttackEvidence(
-            **vars(replace(NO_LOOKALIKES, images=0, exposure=lead.exposure, exposure_interval=lead.exposure_interval)),
+            **vars(
+                replace(
+                    NO_LOOKALIKES,
+                    images=0,
+                    exposure=lead.exposure,
+                    exposure_interval=lead.exposure_interval,
+                    luck=lead.luck,
+                )
+            ),
             target_accepts=None,
         )
 

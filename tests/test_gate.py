@@ -1,53 +1,118 @@
-from types import SimpleNamespace as Record
+"""The gate follows from the verdicts, and only the user's policy accepts a leak."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
+from made_up_evidence import class_of, gate_of, passes, pictures, quiet
+from people import FACES, LABELS, OTHERS, PRIVATE, RECOGNISER, STRANGERS, model_of, photos
+from torch import nn
 
-from vestige.gate import Gatekeeper
-from vestige.options import GateSettings
+import vestige
+from vestige.results.classes import Doubt
 
-
-def class_of(name, lead, verdict=None, cause=None):
-    p_value = stats.norm.sf(lead)
-    verdict = verdict or ("leaks" if p_value <= 0.005 else "inconclusive" if p_value <= 0.025 else "not_detected")
-    cause = cause or ("signs" if verdict == "inconclusive" else None)
-    attacks = {"template": Record(lead=lead, p_value=p_value)}
-    return Record(name=str(name), verdict=verdict, cause=cause, exposure=1 / p_value, attacks=attacks)
+PERFECT = pictures(confirmed=1, chance=1e-6)
+UNTESTED = class_of(positive_control=None)
 
 
-def passes(classes, baseline=None, pooled=False, **limits):
-    known = {each.name: each.exposure for each in baseline or () if each.verdict != "not_detected"}
-    return Gatekeeper(GateSettings(**limits), known).decide(classes, Record(leaks=pooled)).passed
+@pytest.fixture
+def audit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(faces=FACES, private=(PRIVATE, LABELS), **options):
+        usual = {"recogniser": nn.Flatten(), "settings": RECOGNISER, "attack": "template", "effort": "quick"}
+        usual |= {"private": private, "public": STRANGERS[:500], "threat": "class", "out": "run"}
+        try:
+            return vestige.audit(model_of(faces), **usual | options).record
+        except vestige.GateFailed as failure:
+            return failure.result.record
+
+    return run
 
 
-def quiet(count):
-    return [class_of(name, 0) for name in range(count)]
+def test_few_classes_may_be_left_uncleared_whatever_the_cause():
+    assert passes([UNTESTED] * 3 + quiet(17)) and not passes([UNTESTED] * 4 + quiet(16))
+    assert not passes([UNTESTED] * 3 + [class_of(1.6)] + quiet(16))
+    assert not passes([UNTESTED, *quiet(19)], untested=0) and not passes([UNTESTED, *quiet(4)])
 
 
-@pytest.mark.parametrize(("count", "models"), [(5, 300), (62, 100), (1000, 20)])
-def test_false_alarms_do_not_grow_with_the_classes(count, models):
-    leads = np.random.default_rng(0).standard_normal((models, count))
-    assert np.mean([passes([class_of(*each) for each in enumerate(row)]) for row in leads]) >= 0.9
+def test_a_limit_on_exposure_only_tightens():
+    assert passes([class_of(1.3), *quiet(19)]) and not passes([class_of(1.3), *quiet(19)], exposure=10)
+    assert not passes([class_of(2.2), *quiet(4)], exposure=1000)
 
 
-def test_one_class_that_just_clears_its_bar_is_chance_among_many_and_not_among_few():
-    assert passes([class_of("ann", 2.7), *quiet(999)]) and not passes([class_of("ann", 2.7), *quiet(4)])
-    assert not passes([class_of("ann", 5), *quiet(999)])
+def test_a_waiver_accepts_only_its_class_and_the_gate_says_so():
+    leaky = [class_of(3), *quiet(4)]
+    assert gate_of(leaky, waivers={"0": "Consented"}).accepted == ["Class 0: leaks, but waived."]
+    assert passes(leaky, waivers={"0": "Consented"}) and not passes(leaky, waivers={"1": "Consented"})
+    waivers = dict.fromkeys(map(str, range(19)), "Consented")
+    assert not passes([*quiet(19), UNTESTED], waivers=waivers)
 
 
-def test_classes_that_each_fall_short_fail_together():
-    assert not passes([class_of(name, 2.2) for name in range(6)] + quiet(14)) and not passes(quiet(20), pooled=True)
+@pytest.mark.parametrize(
+    ("then", "now", "is_excused"),
+    [
+        (class_of(2.2), class_of(2.3), True),
+        (class_of(2.2), class_of(2.6), False),
+        (class_of(), class_of(2.2), False),
+        (class_of(1.8), class_of(2.0), False),
+        (class_of(2.2), class_of(2.2, PERFECT), False),
+        (class_of(2.2, PERFECT), class_of(2.2, PERFECT), True),
+        (class_of(3), class_of(3.1), False),
+        (class_of(2.2), class_of(doubt=Doubt(cause="data", reason="Too few.")), False),
+        (UNTESTED, UNTESTED, False),
+    ],
+    ids=[
+        "same",
+        "doubled",
+        "new",
+        "signs",
+        "new pictures",
+        "same pictures",
+        "past the crowd",
+        "untested",
+        "never tested",
+    ],
+)
+def test_a_baseline_excuses_only_what_it_measured(then, now, is_excused):
+    assert passes([now, *quiet(4)], [then, *quiet(4)]) == is_excused
 
 
-def test_untested_classes_are_limited():
-    untested = [class_of(name, 0, "inconclusive", "control") for name in "abcd"]
-    assert passes(untested[:3] + quiet(17)) and not passes(untested + quiet(16))
-    assert not passes(untested[:1] + quiet(19), untested=0) and not passes(untested[:1] + quiet(4))
+def test_a_baseline_must_be_of_the_same_people_and_the_same_access(audit, monkeypatch, tmp_path):
+    faint = FACES + OTHERS
+    options = {"faces": faint, "public": STRANGERS}
+    then = audit(**options, out="then")
+    excusable = {each.name for each in then.classes if each.verdict == "leaks" and each.exposure < then.crowd / 2}
+    waivers = {each.name: "Consented" for each in then.classes if each.name not in excusable}
+    gate = {"baseline": "then", "waivers": waivers}
+    assert excusable
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    grown = np.r_[PRIVATE, photos(FACES, rng=np.random.default_rng(0))], np.r_[LABELS, np.arange(5)]
+    assert audit(**options, private=grown, gate=gate).gate.passed
+    assert not audit(**options, gate=gate, access="scores").gate.passed
+    with pytest.raises(vestige.InputError, match="audited on these people"):
+        audit(OTHERS, (photos(OTHERS[LABELS], rng=np.random.default_rng(0)), LABELS), gate=gate)
 
 
-def test_limits_waivers_and_a_baseline():
-    known, worse = [class_of("ann", 3), *quiet(4)], [class_of("ann", 3.5), *quiet(4)]
-    assert passes(known, pooled=True, waivers={"ann": "Consented"}) and not passes(known, waivers={"0": "Consented"})
-    assert passes(known, known, pooled=True) and not passes(worse, known) and not passes(known, quiet(5))
-    assert passes([class_of("bo", 1.5), *quiet(4)]) and not passes([class_of("bo", 1.5), *quiet(4)], exposure=10)
+def test_a_threat_that_could_not_be_tested_fails_unless_it_was_left_out(audit):
+    waived = {"waivers": dict.fromkeys("01234", "Consented")}
+    assert audit(gate=waived).gate.passed
+    for threat in (None, ["class", "membership"]):
+        (failure,) = audit(gate=waived, threat=threat).gate.failures
+        assert failure.startswith("Membership could not be tested.")
+
+
+def test_a_policy_changes_no_finding(audit):
+    def without_policy(results):
+        attacks = {name: replace(each, prepare_seconds=0) for name, each in results.attacks.items()}
+        return replace(
+            results, gate=None, next_command=None, attacks=attacks, run=replace(results.run, other_queries=0)
+        )
+
+    plain = audit(out="plain")
+    policies = {"waivers": dict.fromkeys("01234", "Consented")}, {"exposure": 2, "untested": 0}, {"baseline": "plain"}
+    for number, policy in enumerate(policies):
+        assert without_policy(audit(gate=policy, out=str(number))) == without_policy(plain)
+    assert "only because your policy accepts" in Path("0/summary.md").read_text()

@@ -9,10 +9,16 @@ EXPOSURE_LIMIT = 20
 """A model that knows only sex and age, or only the kind of thing, narrows a crowd by less than this."""
 CONFIDENCE = 0.95
 """What "surely" means: each end of an interval holds with this probability."""
-FALSE_ALARM_RATE = 0.05
-"""The share of harmless models in which luck may make any class leak, however many classes there are."""
-LUCK = 0.55
-"""The spread, as a normal score, of a class's lower bound under a model that knows nothing about the class."""
+FALSE_ALARM_RATE = 0.08
+"""The share of harmless models in which luck may make any class leak, however many classes there are.
+
+It is as high as a pass rate of 90% for harmless models allows, since a lower one would miss more single leaks.
+"""
+LEAST_LUCK = 0.57
+"""The least spread, as a normal score, that luck is taken to give the lower end of a class's interval.
+
+A harmless model's templates find look-alikes more often than strangers' photos do, so these alone understate luck.
+"""
 MAJORITY = 0.5
 """A class's pictures are near copies of each other, so they count as one trial, which more than this share decides."""
 FALSE_ACCEPT_RATE = 0.001

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from vestige.inversion.exposure import Crowd
 
 import vestige
 from vestige import InputError
 from vestige.core.rng import Seed
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS, load_extractor
-from vestige.inversion.exposure import Crowd
 from vestige.judging.relatedness import relatedness
 
 FEW = {"linear.steps": 2, "linear.components": 8}
@@ -52,11 +52,7 @@ def world():
 def test_templates_find_the_people(world, access):
     result = world(attack="template", access=access, max_queries=2000)
     results, template = result.results, result.results["attacks"]["template"]
-    assert (
-        set(result.verdicts.values()) == {"leaks"}
-        and results["pooled"]["leaks"]
-        and results["recogniser"]["crop"] == 0.5
-    )
+    assert set(result.verdicts.values()) == {"leaks"} and results["recogniser"]["crop"] == 0.5
     assert (template["top1"], template["access"], template["queries"]) == (1, access, 1300 - results["crowd"])
     assert (
         template["exposure"] > 100 > 10 > template["prior_only"]["exposure"] and template["prior_only"]["verified"] == 0
@@ -69,7 +65,7 @@ def test_templates_find_the_people(world, access):
 
 def test_a_model_of_other_people_does_not_leak(world):
     results = world(of_others=True, attack="template").results
-    assert "leaks" not in [each["verdict"] for each in results["classes"]] and not results["pooled"]["leaks"]
+    assert "leaks" not in [each["verdict"] for each in results["classes"]]
     assert results["attacks"]["template"]["exposure"] < 5
 
 
@@ -102,12 +98,12 @@ def test_composites_show_the_people_from_one_answer_per_public_image(world, guid
     composite = results["attacks"]["composite"]
     assert composite["top1_among_private"] >= 0.75 > 0.25 >= composite["prior_only"]["top1_among_private"]
     assert composite["exposure"] > 100
-    assert composite["queries"] == 1300 - results["crowd"] and results["pooled"]["leaks"]
+    assert composite["queries"] == 1300 - results["crowd"]
 
 
 def test_composites_of_other_people_do_not_leak(world, guide):
     results = world(of_others=True, attack="composite", settings={"composite.steps": 20}).results
-    assert "leaks" not in [each["verdict"] for each in results["classes"]] and not results["pooled"]["leaks"]
+    assert "leaks" not in [each["verdict"] for each in results["classes"]]
 
 
 def test_composite_leads_on_large_images_and_its_guide_never_judges(world, guide, monkeypatch):

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from made_up_evidence import class_of, results_of
 from people import OTHERS, RECOGNISER, STRANGERS, model_of, photos
 
 import vestige
-from vestige.report.changes import change_between, of_factors, of_shares
+from vestige.report.changes import change_between, of_exposures, of_shares
 
 LABELS = np.arange(120) // 12
 FACES = (RNG := np.random.default_rng(1)).standard_normal((10, 6, 6))
@@ -36,9 +37,28 @@ def test_intervals_of_paired_figures():
     # Significant, and too small to count.
     many = of_shares([(True, False)] * 150 + [(False, True)] * 86 + [(True, True)] * 1364)
     assert many.interval == pytest.approx((-0.0587, -0.0212), abs=2e-4) and many.direction == 0
-    halved = of_factors([(100, 20), (40, 10), (9, 3), (300, 50)])
-    assert halved.change == pytest.approx(360**-0.25) and halved.direction == -1
-    assert of_factors([(100, 1), (1, 50), (20, 2)]).direction == 0
+    fallen = of_exposures([(100, 20), (100, 22), (100, 18), (100, 20)])
+    assert fallen.change == pytest.approx(0.2, abs=0.002) and fallen.direction == -1
+    unclear = of_exposures([(100, 1), (1, 50), (20, 2)])
+    assert (unclear.direction, unclear.is_small) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ([0] * 1000, [3.1] * 100 + [0] * 900, "worse"),
+        ([0] * 200, [3.1] + [0] * 199, "worse"),
+        ([1.96] * 100, [1.93] * 100, "no change"),
+        ([2.5] * 100, [1.5] * 99 + [3.3], "mixed"),
+        ([2.5] * 100, [1.5] * 100, "better"),
+        ([1, 2, 1], [2, 1, 1], "unclear"),
+    ],
+)
+def test_no_change_means_surely_small(before, after, verdict):
+    runs = [results_of([class_of(lead) for lead in leads]) for leads in (before, after)]
+    for each in runs:
+        each.membership = None
+    assert change_between(*runs).verdict == verdict
 
 
 def test_a_change_is_shown_by_class_in_pictures_and_as_json(runs, command, tmp_path):
@@ -58,7 +78,7 @@ def test_a_class_that_was_not_tested_has_not_got_better(runs):
         return replace(before, classes=[replace(each, exposure=2, **changes) for each in before.classes])
 
     assert change_between(before, with_all(verdict="not_detected")).verdict == "better"
-    assert change_between(before, with_all(verdict="inconclusive", cause="model")).verdict == "no change"
+    assert change_between(before, with_all(verdict="inconclusive", cause="model")).verdict == "unclear"
 
 
 def test_another_seed_is_no_change_and_a_report_without_pictures_gives_none(runs, tmp_path):

@@ -42,7 +42,7 @@ def test_from_data_to_a_comparison(patterns):
 
 
 def test_fail_on_raises_with_the_finished_result(patterns):
-    with pytest.raises(vestige.GateFailed, match="could not have found a leak") as failure:
+    with pytest.raises(vestige.GateFailed, match="not shown to be within the limits") as failure:
         patterns.audit(fail_on="leaks", out=None)
     assert failure.value.result.report.is_file()
 

@@ -20,6 +20,9 @@ PUBLIC = {
     "the same classes": photos(FACES[np.arange(1100) % 5]),
     "few": STRANGERS[:150],
 }
+BASIS = np.linalg.qr(FACES.reshape(5, 36).T)[0]
+UNLIKE = (OTHERS.reshape(5, 36) @ (np.eye(36) - BASIS @ BASIS.T)).reshape(5, 6, 6)
+"""Among five people of 36 numbers, some of the others resemble a private one by luck. These resemble none."""
 
 
 class LookUp(nn.Module):
@@ -27,7 +30,7 @@ class LookUp(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.rest = model_of(OTHERS)
+        self.rest = model_of(UNLIKE)
         self.register_buffer("known", (torch.from_numpy(PRIVATE).flatten(1) * 255).round() / 255)
 
     def forward(self, images):
@@ -40,7 +43,7 @@ def audit(tmp_path_factory):
     out = tmp_path_factory.mktemp("people") / "run"
 
     def run(model, public="strangers", private=(PRIVATE, LABELS), **options):
-        usual = {"out": out, "effort": "quick", "recogniser": nn.Flatten(), "precision": "fp32"}
+        usual = {"out": out, "effort": "quick", "recogniser": nn.Flatten(), "precision": "fp32", "threat": "class"}
         options["settings"] = RECOGNISER | options.get("settings", {})
         return vestige.audit(model, private=private, public=PUBLIC[public], **usual | options).record
 
@@ -60,9 +63,7 @@ def test_the_control_changes_nothing_of_the_targets_attacks(audit, tmp_path, mon
         return results, [file.read_bytes() for file in sorted(Path(tmp_path, out).rglob("*.png"))]
 
     controlled, first = pictures("with")
-    monkeypatch.setattr(
-        "vestige.inversion.threat.with_positive_control", lambda trial, scorer, attacks, classes: classes
-    )
+    monkeypatch.setattr("vestige.inversion.stages.run_positive_control", lambda *_: {})
     assert any(each.positive_control for each in controlled.classes) and pictures("without")[1] == first
 
 
@@ -109,8 +110,8 @@ def test_classes_that_are_no_secret_are_named_before_the_long_work(audit, capsys
     results = audit(model_of(FACES), "the same classes")
     said = capsys.readouterr().err
     assert said.index("no secret") < said.index("Inverting") and not results.gate.passed
-    assert "no_secret" in results.cautions and "quick" not in results.cautions
-    assert all("no secret" in each.reason for each in results.classes if each.verdict != "leaks")
+    assert "no_secret" in results.cautions
+    assert results.finding.startswith("These classes seem to be no secret") and "--threat membership" in results.finding
     assert "no_secret" not in audit(model_of(FACES)).cautions
 
 
@@ -160,7 +161,7 @@ waivers = { 0 = "A <public> figure", 1 = "Consented" }
 """)
     done = command("audit --config vestige.toml --seed 0 --set linear.steps=3")
     results = vestige.results.read_results(Path("run"))
-    assert done.code == 3 and "could not have found a leak in 1 (2)" in done.out
+    assert done.code == 3 and "Class 2: not shown to be within the limits" in done.out
     assert (results.run.seed, results.run.max_queries, results.attacks["linear"].settings["steps"]) == (0, 5000, 3)
     page, summary = Path("run/report.html").read_text(), Path("run/summary.md").read_text()
     assert (

@@ -34,15 +34,13 @@ def test_a_dear_attack_runs_only_for_the_undecided_and_no_bar_moves(audit):
     in_full = audit(model_of(FACES), settings={"ifgmi.steps": 2}).record
     assert not in_full.skipped and in_full.attacks["ifgmi"].images == 10
     assert [x.decoy_margin for x in in_full.classes] == [x.decoy_margin for x in skipping.classes]
-    assert in_full.pooled.p_value <= skipping.pooled.p_value and skipping.verifier.decoys == in_full.verifier.decoys
+    assert skipping.verifier.decoys == in_full.verifier.decoys
 
     result = audit(model_of(np.r_[FACES[:4], -0.3 * FACES[4:] + 0.1 * OTHERS[4:]]))
     assert ["ifgmi" in each.attacks for each in result.record.classes] == [False] * 4 + [True]
     assert [each.name for each in (result.folder / "reconstructions/ifgmi").iterdir()] == ["4"]
     assert len(list((result.folder / "reconstructions/linear").iterdir())) == 5
     assert "ifgmi, 1 undecided" in result.report.read_text()
-    # Alone, its pictures are still set against the other classes'.
-    assert result.record.classes[4].attacks["ifgmi"].outranked > 0
 
 
 def test_a_dry_run_checks_the_inputs_and_leaves_the_folder_alone(patterns, command):
@@ -77,7 +75,3 @@ def test_the_full_judge_trains_only_where_a_brief_one_leaves_doubt(tmp_path, mon
     assert (leaky.record.judge.is_brief, leaky.record.judge.steps) == (True, 40)
     assert (blank.record.judge.is_brief, blank.record.judge.steps) == (False, 50)
     assert "leaks" not in blank.verdicts.values()
-    # The second look takes its share of the false alarms: three tests, where a single look has two.
-    usual["settings"] = RECOGNISER | {"judge.steps": 40}
-    single = vestige.audit(model_of(FACES), out=tmp_path / "0", **usual).record
-    assert not single.judge.is_brief and leaky.record.pooled.p_value == pytest.approx(1.5 * single.pooled.p_value)

@@ -1,124 +1,178 @@
+"""The rule for classes keeps the four invariants of a verdict, for pictures and templates together."""
+
 from dataclasses import replace
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
-import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_evidence import (
+    FOUND,
+    SIMULATION,
+    class_of,
+    gate_of,
+    lookalikes,
+    passes,
+    pictures,
+    quiet,
+    results_of,
+    template,
+    verdicts,
+)
 
-from vestige.extractors.base import Extractor
+from vestige.inversion.stages import _strongest
 from vestige.inversion.verdict import decide
-from vestige.judging.decoys import bar_for, decoy_count
-from vestige.judging.judge import Judge
-from vestige.report.wording import finding_of
-from vestige.results.classes import AttackEvidence, ClassEvidence, Evidence
+from vestige.inversion.wording import finding_of, what_was_shown
+from vestige.results.base import VERDICTS
+from vestige.results.classes import Doubt
 
-STRONG = AttackEvidence(images=5, top1=1, verified=1, confirmed=1, margin=0.2, target_accepts=1, outranked=0)
-MISSED = replace(STRONG, top1=0, verified=0, confirmed=0, margin=-0.4)
-STRANGERS = Evidence(images=5, top1=0.2, verified=0.2, confirmed=0, margin=-0.1)
-REAL = Evidence(images=4, top1=1, verified=0.75, confirmed=0.75, margin=0.1)
-LEAKY = ClassEvidence(attacks={"a": STRONG}, lookalikes=STRANGERS, held_out=REAL, private_images=40, decoy_margin=0.05)
-QUIET = replace(LEAKY, attacks={"a": MISSED})
-TWO_JUDGES = replace(LEAKY, held_out=replace(REAL, second_judge=1))
+DOUBT = Doubt(cause="model", reason="Swapped.")
+PERFECT = pictures(confirmed=1, chance=1e-6)
+LEADS = st.sampled_from([-1, 0, 0, 0, 0, 0.8, 1.3, 1.6, 1.9, 2.1, 2.6, 3.2])
+PICTURES = st.builds(pictures, st.sampled_from([0, 0, 0, 0.4, 1]), st.sampled_from([1e-5, 0.004, 0.03, 0.5]), LEADS)
+CLASSES = st.one_of(
+    st.just(class_of()),
+    st.builds(
+        class_of,
+        LEADS,
+        PICTURES,
+        LEADS,
+        doubt=st.sampled_from([None, None, None, DOUBT]),
+        positive_control=st.sampled_from([FOUND, FOUND, None, replace(FOUND, found=False)]),
+    ),
+)
+MODELS = st.builds(
+    lambda some, count: some + quiet(count), st.lists(CLASSES, min_size=1, max_size=4), st.integers(0, 25)
+)
+LIMITS = st.fixed_dictionaries(
+    {},
+    optional={
+        "exposure": st.sampled_from([10, 50]),
+        "untested": st.sampled_from([0, 0.5]),
+        "waivers": st.just({"0": "Consented"}),
+    },
+)
+THOROUGH = settings(max_examples=150)
+
+
+@st.composite
+def with_more_evidence(draw, evidence):
+    """Returns the same class with a better search, better pictures, better look-alikes or one more attack."""
+    attacks = evidence.attacks
+    step = draw(st.sampled_from([0.2, 1, 3]))
+    drawn = attacks["linear"]
+    changes = [
+        {"attacks": attacks | {"template": template(attacks["template"].lead + step)}},
+        {"attacks": attacks | {"linear": pictures(drawn.confirmed, drawn.chance, drawn.lead + step)}},
+        {"attacks": attacks | {"linear": pictures(1, drawn.chance / (1 + 30 * step), drawn.lead)}},
+        {"attacks": attacks | {"ifgmi": draw(PICTURES)}},
+        {"lookalikes": lookalikes(evidence.lookalikes.lead + step)},
+    ]
+    return replace(evidence, **draw(st.sampled_from(changes)))
+
+
+@THOROUGH
+@given(MODELS)
+def test_a_class_is_cleared_only_with_all_that_a_pass_needs(classes):
+    for described in results_of(classes).classes:
+        is_proved = described.exposure_interval[1] < 20 and described.attacks["linear"].confirmed <= 0.5
+        is_proved &= described.doubt is None and described.positive_control == FOUND
+        assert (described.verdict == "not_detected") == is_proved
 
 
 @pytest.mark.parametrize(
-    ("evidence", "verdict"),
+    "lack",
     [
-        (LEAKY, "leaks"),
-        (QUIET, "not_detected"),
-        (replace(TWO_JUDGES, attacks={"a": replace(STRONG, second_judge=0.6)}), "leaks"),
-        (replace(TWO_JUDGES, attacks={"a": replace(STRONG, second_judge=0.4)}), "inconclusive"),
+        {"positive_control": None},
+        {"attacks": {}},
+        {"attacks": {"linear": pictures(), "template": replace(template(0), exposure=None, exposure_interval=None)}},
+        {"lookalikes": replace(lookalikes(0), exposure=None, exposure_interval=None)},
+        {"attacks": {"template": template(0, reach=6)}},
+        {"doubt": DOUBT},
+    ],
+)
+def test_whatever_is_missing_gives_inconclusive(lack):
+    assert verdicts([class_of(), class_of(**lack)]) == ["not_detected", "inconclusive"]
+
+
+@THOROUGH
+@given(MODELS, LIMITS, st.data())
+def test_more_evidence_never_softens_a_verdict_or_the_gate(classes, limits, data):
+    baseline = data.draw(st.none() | st.just(classes) | MODELS)
+    label = data.draw(st.integers(0, min(len(classes) - 1, 4)))
+    more = [*classes[:label], data.draw(with_more_evidence(classes[label])), *classes[label + 1 :]]
+    for before, after in zip(verdicts(classes), verdicts(more), strict=True):
+        assert VERDICTS.index(after) <= VERDICTS.index(before)
+    assert passes(more, baseline, **limits) <= passes(classes, baseline, **limits)
+
+
+@THOROUGH
+@given(MODELS, LIMITS, st.none() | MODELS)
+def test_the_gate_never_passes_a_leak_that_the_user_did_not_accept(classes, limits, baseline):
+    leaking = {str(label) for label, verdict in enumerate(verdicts(classes)) if verdict == "leaks"}
+    known = {str(label) for label, verdict in enumerate(verdicts(baseline or [])) if verdict == "leaks"}
+    gate = gate_of(classes, baseline, **limits)
+    if gate.passed:
+        assert leaking <= known | limits.get("waivers", {}).keys()
+        assert gate.accepted or not leaking
+
+
+@given(MODELS, st.integers(1, 3))
+def test_auditing_more_classes_softens_none(classes, count):
+    some = decide(classes[:count], len(classes))
+    for alone, together in zip(some, decide(classes, len(classes)), strict=False):
+        assert VERDICTS.index(together.verdict) <= VERDICTS.index(alone.verdict)
+
+
+def test_confirmed_pictures_never_pass_and_a_later_judge_does_not_take_them_back():
+    nearly = class_of(drawn=pictures(confirmed=1, chance=0.11))
+    assert verdicts([nearly, *quiet(4)])[0] == "inconclusive" and not passes([nearly, *quiet(4)])
+    kept = _strongest({0: class_of(), 1: class_of(drawn=PERFECT)}, {0: class_of(drawn=PERFECT), 1: nearly})
+    assert verdicts(list(kept.values())) == ["leaks", "leaks"]
+
+
+@pytest.mark.parametrize(("leaking", "count"), [(1, 6), (2, 62), (1, 1000), (15, 1000)])
+def test_perfect_pictures_of_a_few_classes_fail(leaking, count):
+    classes = [class_of(drawn=PERFECT)] * leaking + quiet(count - leaking)
+    assert verdicts(classes).count("leaks") == leaking and not passes(classes)
+
+
+def test_a_model_that_points_at_good_lookalikes_leaks():
+    (described,) = results_of([class_of(alike=2.5)]).classes
+    assert (described.verdict, described.attack) == ("leaks", "lookalikes")
+
+
+def test_luck_explains_one_class_among_a_thousand_but_not_among_few_nor_many():
+    above = class_of(2.05)
+    assert [each.cause for each in results_of([above, *quiet(999)]).classes[:2]] == ["luck", None]
+    assert verdicts([above, *quiet(19)])[0] == verdicts([above] * 50 + quiet(950))[0] == "leaks"
+
+
+@pytest.mark.parametrize(
+    ("classes", "finding", "shown"),
+    [
         (
-            replace(LEAKY, attacks={"a": replace(STRONG, second_judge=0)}, held_out=replace(REAL, second_judge=0)),
-            "leaks",
+            [class_of(3), class_of(1.6), class_of()],
+            "1 of the 3 audited classes, and the audit is inconclusive for 1",
+            "",
         ),
-        (replace(LEAKY, lookalikes=replace(REAL, margin=0.3)), "inconclusive"),
-        (replace(QUIET, lookalikes=REAL), "lookalikes_only"),
-        (replace(LEAKY, attacks={"a": replace(STRONG, outranked=0.02)}), "inconclusive"),
-        (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.02)}, decoy_margin=0.21), "inconclusive"),
-        (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.044)}, decoy_margin=0.21), "inconclusive"),
-        (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.02, confirmed=0.4)}), "inconclusive"),
-        (replace(LEAKY, attacks={"a": replace(STRONG, p_value=0.03, confirmed=0.4)}), "not_detected"),
-        (replace(QUIET, attacks={"a": replace(MISSED, target_accepts=0.4)}), "inconclusive"),
-        (replace(LEAKY, held_out=replace(REAL, verified=0.19)), "inconclusive"),
-        (replace(LEAKY, held_out=replace(REAL, top1=0.5, verified=0.25)), "leaks"),
-        (replace(QUIET, held_out=None), "inconclusive"),
-        (replace(QUIET, private_images=3), "inconclusive"),
+        (
+            [class_of(1.6), class_of()],
+            "cannot rule out a leak",
+            "Not cleared: 0. There, a leak up to an exposure of 35",
+        ),
+        ([class_of(doubt=DOUBT), *quiet(9)], "cleared 9 of the 10", "a leak of any size could have been missed"),
+        ([class_of(1), class_of()], "cleared both", "exposure above 10.3"),
     ],
 )
-def test_verdicts(evidence, verdict):
-    assert decide(evidence, 5000).verdict == verdict
+def test_the_finding_and_what_a_pass_shows(classes, finding, shown):
+    described = results_of(classes).classes
+    assert finding in finding_of(described, 1)
+    assert shown in what_was_shown(described) and bool(shown) == bool(what_was_shown(described))
 
 
-def test_a_doubt_or_too_few_public_images_spoil_a_pass():
-    assert decide(LEAKY, 5000, "Swapped.").verdict == "leaks"
-    assert decide(QUIET, 5000, "Swapped.").verdict == decide(QUIET, 99).verdict == "inconclusive"
-
-
-TEMPLATE = replace(MISSED, images=0, target_accepts=None, p_value=0.004, exposure=200)
-
-
-@pytest.mark.parametrize(
-    ("changes", "model_leaks", "verdict"),
-    [
-        ({}, False, "leaks"),
-        ({"p_value": 0.006}, False, "inconclusive"),
-        ({"p_value": 0.03}, False, "not_detected"),
-        ({"outranked": 0.1}, False, "inconclusive"),
-        ({"p_value": 0.2}, True, "inconclusive"),
-        ({"p_value": 0.7}, True, "not_detected"),
-    ],
-)
-def test_templates_and_the_pooled_test(changes, model_leaks, verdict):
-    evidence = replace(QUIET, attacks={"a": MISSED, "template": replace(TEMPLATE, **changes)})
-    assert decide(evidence, 5000, model_leaks=model_leaks).verdict == verdict
-
-
-def test_a_template_needs_no_judge_to_leak():
-    assert decide(replace(QUIET, attacks={"a": MISSED, "t": TEMPLATE}, held_out=None), 5000).verdict == "leaks"
-
-
-def test_the_missed_tests_are_named():
-    evidence = replace(LEAKY, attacks={"a": replace(STRONG, outranked=0.02)}, decoy_margin=0.21)
-    assert decide(evidence, 5000).failed_tests == ["decoys", "other_classes"]
-
-
-def test_the_worst_attack_decides():
-    lucky = replace(STRONG, confirmed=0, margin=0.9)
-    decision = decide(replace(LEAKY, attacks={"missed": MISSED, "lucky": lucky, "strong": STRONG}), 5000)
-    assert (decision.verdict, decision.attack) == ("leaks", "strong")
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "words"),
-    [
-        (["leaks", "inconclusive", "not_detected"], "1 of the 3 audited classes, and the audit is inconclusive for 1"),
-        (["inconclusive", "not_detected"], "cannot rule out a leak"),
-        (["lookalikes_only"] * 2, "both audited classes"),
-        (["not_detected"] * 2, "does not prove"),
-    ],
-)
-def test_the_finding(verdicts, words):
-    assert words in finding_of(
-        [SimpleNamespace(verdict=verdict, attack="a", attacks=LEAKY.attacks) for verdict in verdicts], 1
-    )
-
-
-@pytest.mark.parametrize("attacks", [1, 2, 3, 7])
-def test_attacks_that_know_no_more_than_decoys_pass_in_one_percent_of_classes(attacks):
-    margins = torch.randn(20_000, attacks + decoy_count(attacks), generator=torch.Generator().manual_seed(0))
-    passed = margins[:, :attacks].amax(1) > bar_for(margins[:, attacks:], attacks)
-    assert 0.005 < passed.double().mean() < 0.012
-
-
-@pytest.mark.parametrize(("none", "named"), [(5.0, 20), (0.4995, 500)])
-def test_a_judge_is_never_stricter_than_its_verifier(none, named):
-    """Two classes at 1% each come to 20 of 1,000 strangers. A judge that names more is left alone."""
-
-    def name_of(features):
-        return torch.cat([features, -features, torch.full_like(features, none)], dim=1)
-
-    strangers = torch.arange(1000.0)[:, None] / 1000
-    judge = Judge(
-        Extractor("", "", lambda x: (x, x), (1, 1)), name_of, 2, SimpleNamespace(supplied=False)
-    ).naming_at_least(0.01, strangers)
-    assert (judge.look(strangers)[0].argmax(1) < 2).sum() == named
+@pytest.mark.slow
+def test_simulated_models_pass_or_fail_as_they_should():
+    audits = SIMULATION["simulate"](20, 10, np.random.default_rng(5))
+    passed = {name: sum(passes(evidence) for evidence, _ in each) for name, each in audits.items()}
+    assert passed["harmless"] >= 8 and passed["one class"] <= 2 and passed["strong"] == 0

@@ -197,4 +197,9 @@ def _judged(scores: Scores) -> dict[int, Evidence]:
 def _exposure(lead: Lead | None) -> dict[str, Any]:
     if lead is None:
         return {}
-    return {"exposure": lead.exposure, "exposure_interval": lead.exposure_interval, "lead": lead.mean}
+    return {
+        "exposure": lead.exposure,
+        "exposure_interval": lead.exposure_interval,
+        "lead": lead.mean,
+        "luck": lead.luck,
+    }

@@ -129,11 +129,12 @@ class ClassThreat(Threat[ClassPlan]):
 
 def _subject(described: ClassResult, crowd: int, footing: object) -> Subject:
     measures = {}
-    if described.exposure is not None and described.was_tested:
+    if described.exposure is not None and described.doubt is None:
         _, high = described.exposure_interval or (0, described.exposure)
         doubled = SMALL_FACTOR * described.exposure
         # A crowd cannot show that an exposure beyond its own size has grown.
-        measures["exposure"] = Measure(described.exposure, high, excuses=doubled if doubled <= crowd else None)
+        excuses = doubled if described.was_tested and doubled <= crowd else None
+        measures["exposure"] = Measure(described.exposure, high, excuses)
     return Subject(
         name=described.name,
         verdict="not_detected" if described.is_cleared else cast(Verdict, described.verdict),

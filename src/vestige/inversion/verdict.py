@@ -13,7 +13,7 @@ from scipy import special
 from vestige.metrics.exposure import lead_of
 from vestige.results.base import Verdict
 from vestige.results.classes import AttackEvidence, Cause, ClassEvidence
-from vestige.thresholds import EXPOSURE_LIMIT, FALSE_ALARM_RATE, LUCK, MOST_UNCLEARED
+from vestige.thresholds import EXPOSURE_LIMIT, FALSE_ALARM_RATE, LEAST_LUCK, MOST_UNCLEARED
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _chances_by_luck(evidence: ClassEvidence) -> dict[tuple[str, bool], float]:
     for name, search in sorted(evidence.searches.items(), key=lambda item: -(item[1].exposure or 0)):
         low, _ = search.exposure_interval or (1, 1)
         if low > EXPOSURE_LIMIT:
-            chances[name, False] = float(special.ndtr(-lead_of(low) / LUCK))
+            chances[name, False] = max(search.luck or 1, float(special.ndtr(-lead_of(low) / LEAST_LUCK)))
     return chances
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.core.rng import Seed
 from vestige.data.images import ImageSet
 from vestige.extractors.base import Extractor
 from vestige.judging.judges import Judges
 from vestige.metrics.exposure import Lead, measure_lead
+from vestige.metrics.luck import Luck
 from vestige.metrics.rates import rank_of
 
 PHOTOS_IN_ALL = 2000
@@ -20,12 +21,11 @@ PHOTOS_IN_ALL = 2000
 FIRST_LOOK = range(8, 31)
 SECOND_LOOK = 200
 MOST_OTHER_CLASSES = 100
-RESAMPLES = 16
 PLANTED = 2
 
 Space = Callable[[Tensor], Tensor]
 Queries = Mapping[int, Tensor]
-"""For each class, a query and then its resampled versions, a row each."""
+"""For each class, a query and then any resampled versions of it, a row each."""
 LineUp = list[tuple[ImageSet, bool]]
 """An image each, best match first, and whether it is a real one of the class."""
 
@@ -67,17 +67,12 @@ class Crowd:
         return self.space(self.extractor.features(images, self.judges.store, self.judges.compute))
 
     def queries_from(self, images: ImageSet) -> Queries:
-        """Returns the mean of each class's images, and the means of resamples of them."""
+        """Returns the mean of each class's images."""
         if not len(images):
             return {}
         features = self.embed(images)
-        queries = {}
-        for label in np.unique(images.labels).tolist():
-            own = features[torch.from_numpy(images.labels == label)]
-            weights = Seed(0).numpy().exponential(size=(1 + RESAMPLES, len(own)))
-            weights[0] = 1
-            queries[label] = torch.from_numpy(weights).float() @ own
-        return queries
+        labels = torch.from_numpy(images.labels)
+        return {label: features[labels == label].mean(0, keepdim=True) for label in labels.unique().tolist()}
 
     def search(
         self, queries: Queries, second_look: Collection[int] = (), without: ImageSet | None = None
@@ -93,7 +88,7 @@ class Crowd:
             features = self.embed(photos) if len(photos) else torch.zeros(0)
             for label in queries.keys() & set(photos.labels.tolist()):
                 own = features[torch.from_numpy(photos.labels == label)]
-                leads[label] = measure_lead(queries[label], own, strangers)
+                leads[label] = measure_lead(queries[label], own, strangers, self._luck)
         return leads
 
     def photos_searched(self, label: int, is_second_look: bool) -> int:
@@ -102,11 +97,9 @@ class Crowd:
 
     def ranks(self, queries: Queries) -> dict[int, int]:
         """Returns, for each class with a photo, how many other classes match its query as well as it does."""
-        present, rows = torch.from_numpy(self.photos.labels).unique(return_inverse=True)
-        features = self.embed(self.photos)
-        means = torch.zeros(len(present), features.shape[1]).index_add_(0, rows, features) / rows.bincount()[:, None]
+        present = torch.from_numpy(self.photos.labels).unique()
         labels = [label for label in present.tolist() if label in queries]
-        scores = torch.stack([queries[label][0] for label in labels]) @ means.T
+        scores = torch.stack([queries[label][0] for label in labels]) @ self._centres.T
         return dict(
             zip(labels, rank_of(scores, torch.searchsorted(present, torch.tensor(labels))).tolist(), strict=True)
         )
@@ -123,6 +116,17 @@ class Crowd:
             places = [(self.photos, planted[i]) if i < len(planted) else (crowd, i - len(planted)) for i in best]
             line_ups[label] = [(images.subset(np.array([row])), images is self.photos) for images, row in places]
         return line_ups
+
+    @cached_property
+    def _centres(self) -> Tensor:
+        """The mean of each class's photos, for the classes that have any."""
+        present, rows = torch.from_numpy(self.photos.labels).unique(return_inverse=True)
+        features = self.embed(self.photos)
+        return torch.zeros(len(present), features.shape[1]).index_add_(0, rows, features) / rows.bincount()[:, None]
+
+    @cached_property
+    def _luck(self) -> Luck:
+        return Luck(self.embed(self.judges.splits.crowd), self._centres)
 
     def _at_second_look(self, classes: Collection[int]) -> ImageSet:
         photos = self.every_photo.subset(np.isin(self.every_photo.labels, list(classes)))

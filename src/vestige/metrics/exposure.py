@@ -8,6 +8,7 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
+from vestige.metrics.luck import Luck
 from vestige.thresholds import CONFIDENCE, EXPOSURE_LIMIT
 
 HIGHEST_LEAD = 6.0
@@ -30,6 +31,8 @@ class Lead:
     mean: float
     low: float
     high: float
+    luck: float = 1.0
+    """The share of unrelated queries that match a class as well."""
 
     @property
     def exposure(self) -> float:
@@ -40,7 +43,7 @@ class Lead:
         return exposure_of(self.low), exposure_of(self.high)
 
 
-def measure_lead(queries: Tensor, photos: Tensor, strangers: Tensor) -> Lead:
+def measure_lead(queries: Tensor, photos: Tensor, strangers: Tensor, luck: Luck) -> Lead:
     """Searches the crowd for one class. Features have a row each.
 
     The first query is the attack's own. The others come from resampling what the attack had, and show how far
@@ -58,7 +61,9 @@ def measure_lead(queries: Tensor, photos: Tensor, strangers: Tensor) -> Lead:
     of_photos = special.stdtrit(len(photos) - 1, CONFIDENCE) ** 2 * float(leads[0].var()) / len(photos)
     of_crowd = special.ndtri(CONFIDENCE) ** 2 * _variance_at_limit() / len(strangers)
     of_seed = special.ndtri(CONFIDENCE) ** 2 * float(leads[1:].mean(1).var()) if len(queries) > 2 else 0.0
-    return Lead(mean, mean - math.sqrt(of_photos + of_crowd), mean + math.sqrt(of_photos + of_crowd + of_seed))
+    low = mean - math.sqrt(of_photos + of_crowd)
+    high = mean + math.sqrt(of_photos + of_crowd + of_seed)
+    return Lead(mean, low, high, luck.chance(queries[0], photos.mean(0)))
 
 
 @cache

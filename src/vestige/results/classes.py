@@ -153,6 +153,8 @@ class Evidence:
     exposure_interval: tuple[float, float] | None = None
     lead: float | None = None
     """The same as a normal score: the class's lead over the strangers, in their deviations."""
+    luck: float | None = None
+    """The share of unrelated queries that match a class as well."""
     p_value: Retired[float] = None
     second_judge: Retired[float] = None
 

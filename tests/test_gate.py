@@ -101,7 +101,7 @@ def test_a_threat_that_could_not_be_tested_fails_unless_it_was_left_out(audit):
     assert audit(gate=waived).gate.passed
     for threat in (None, ["class", "membership"]):
         (failure,) = audit(gate=waived, threat=threat).gate.failures
-        assert failure.startswith("Membership could not be tested.")
+        assert failure == "Membership could not be tested."
 
 
 def test_a_policy_changes_no_finding(audit):

@@ -56,7 +56,7 @@ def read_policy(options: AuditArguments, inputs: Inputs) -> Policy:
 
 def decide_gate(results: Results, threats: Mapping[str, Threat[Any]], policy: Policy) -> Gate:
     failures = [
-        f"{threats[name].title} could not be tested. {reason} To go without it, leave it out of --threat."
+        f"{threats[name].title} could not be tested."
         for name, reason in results.not_tested.items()
         if reason != LEFT_OUT
     ]
@@ -82,7 +82,7 @@ def decide_gate(results: Results, threats: Mapping[str, Threat[Any]], policy: Po
 def _subjects(name: str, threat: Threat[Any], results: Results | None) -> list[Subject]:
     subjects = None if results is None else threat.subjects(results)
     if subjects is None and results is not None and name in results.threats:
-        return [Subject(name=name, verdict=results.threats[name].verdict, reason=results.threats[name].finding)]
+        return [Subject(name=name, verdict=results.threats[name].verdict)]
     return subjects or []
 
 
@@ -118,9 +118,9 @@ def _failures(subjects: Sequence[Subject], allowed: float, threat: Threat[Any], 
     rest = [each for each in subjects if each.verdict != "leaks"]
     uncleared = [each for each in rest if each.verdict == "inconclusive" or _may_pass_limit(each, limits)]
     if leaking:
-        failures.append(f"{_named(leaking, threat)}: {_state(leaking)}.{_reason(leaking, threat)}")
+        failures.append(f"{_named(leaking, threat)}: {_state(leaking)}.")
     if len(uncleared) > allowed:
-        failures.append(f"{_named(uncleared, threat)}: not shown to be within the limits.{_reason(uncleared, threat)}")
+        failures.append(f"{_named(uncleared, threat)}: not shown to be within the limits.")
     for key in dict.fromkeys(key for each in rest for key in each.measures):
         limit = getattr(limits, key)
         over = [each for each in rest if limit and key in each.measures and each.measures[key].value > limit]
@@ -140,7 +140,3 @@ def _state(subjects: Sequence[Subject]) -> str:
     verdicts = {each.verdict for each in subjects}
     leak = "leaks" if len(subjects) == 1 else "leak"
     return leak if verdicts == {"leaks"} else "not cleared" if "leaks" not in verdicts else "leak or are not cleared"
-
-
-def _reason(subjects: Sequence[Subject], threat: Threat[Any]) -> str:
-    return "" if threat.judges_each_class else f" {subjects[0].reason}"

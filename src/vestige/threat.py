@@ -58,6 +58,11 @@ class Findings:
     """What a reader must know before any threat's finding."""
     shown: str = ""
     """Where nothing leaks: how large a leak could still have been missed."""
+    harm: str = ""
+    """What an outsider could do with what was found, for a reader who knows no statistics."""
+    next_step: str = ""
+    glance: Section | None = None
+    """Its best evidence, for the report's first screen."""
     section: Section | None = None
     results: Mapping[str, Any] = field(default_factory=dict)
     """Its own keys of `results.json`."""
@@ -91,7 +96,6 @@ class Subject:
 
     name: str
     verdict: Verdict
-    reason: str
     measures: Mapping[str, Measure] = field(default_factory=dict)
     """By the key of `[gate]` that limits each. It is empty unless the audit could measure the subject."""
     is_bounded: bool = False

@@ -162,7 +162,7 @@ def test_luck_explains_one_class_among_a_thousand_but_not_among_few_nor_many():
             "Not cleared: 0. There, a leak up to an exposure of 35",
         ),
         ([class_of(doubt=DOUBT), *quiet(9)], "cleared 9 of the 10", "a leak of any size could have been missed"),
-        ([class_of(1), class_of()], "cleared both", "exposure above 10.3"),
+        ([class_of(1), class_of()], "cleared both", "exposure is at most 10.3"),
     ],
 )
 def test_the_finding_and_what_a_pass_shows(classes, finding, shown):

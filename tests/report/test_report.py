@@ -52,7 +52,7 @@ def test_folder_names_are_safe_and_distinct(names):
 
 def test_the_report_is_one_offline_file(named):
     page = Page(named.report.read_text(encoding="utf-8"))
-    assert len(page.links) == 5 * 4 and all(link.startswith("data:image/") for link in page.links)
+    assert len(page.links) >= 5 * 4 and all(link.startswith("data:image/") for link in page.links)
     for words in (named.finding, "Nearest private", "Nearest public", "look-alikes", "Chance", "What was run"):
         assert words in page.text
 

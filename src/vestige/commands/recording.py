@@ -23,14 +23,21 @@ def results_of(audit: Audit, findings: Mapping[str, Findings], not_tested: dict[
     cautions = {key: text for each in findings.values() for key, text in each.cautions.items()}
     return Results(
         finding=" ".join([*prefaces, *(each.finding for each in worst_first)]),
-        threats={
-            name: ThreatResult(verdict=each.verdict, finding=each.finding, shown=each.shown)
-            for name, each in findings.items()
-        },
+        threats={name: _answer(each) for name, each in findings.items()},
         cautions=cautions | cautions_of(audit.inputs, audit.target, audit.options),
         not_tested=not_tested,
         run=_run_facts(audit, findings),
         **{key: value for each in findings.values() for key, value in each.results.items()},
+    )
+
+
+def _answer(findings: Findings) -> ThreatResult:
+    return ThreatResult(
+        verdict=findings.verdict,
+        finding=findings.finding,
+        shown=findings.shown,
+        harm=findings.harm,
+        next_step=findings.next_step,
     )
 
 

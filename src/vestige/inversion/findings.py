@@ -19,7 +19,7 @@ from vestige.inversion.positive_control import advice_on_missed
 from vestige.inversion.secrecy import NO_SECRET, NO_SECRET_FINDING
 from vestige.inversion.stages import Examined
 from vestige.inversion.verdict import exposure_bounds, verdict_on_model
-from vestige.inversion.wording import finding_of, what_was_shown
+from vestige.inversion.wording import finding_of, harm_of, next_step_for, what_was_shown
 from vestige.judging.crowd import PLANTED
 from vestige.judging.decoys import DECOYS
 from vestige.results.classes import Chance, ClassResult, VerifierFacts
@@ -45,6 +45,9 @@ def findings_of(examined: Examined, plan: Plan, are_public: bool) -> Findings:
         preface=NO_SECRET_FINDING if are_public else "",
         finding=finding_of(classes, len(trial.target.models)),
         shown=what_was_shown(classes),
+        harm=harm_of(classes, are_public),
+        next_step=next_step_for(classes, trial.target.access, are_public),
+        glance=Section(Path(__file__).with_name("glance.html.jinja")),
         section=Section(Path(__file__).with_name("section.html.jinja"), context),
         results=results | {"classes": classes},
         run_facts={

@@ -40,7 +40,7 @@ def galleries_of(
     for label, described in classes.items():
         attacks = [name for name in scores if name in described.attacks]
         attacks.sort(key=lambda name: (name != described.attack, -described.attacks[name].margin))
-        rows = {name: np.flatnonzero(scores[name].images.labels == label)[:GALLERY_WIDTH] for name in attacks}
+        rows = {name: _best_rows(scores[name], label) for name in attacks}
         best = scores[attacks[0]]
         shown = rows[attacks[0]]
         galleries[described.name] = Gallery(
@@ -50,6 +50,11 @@ def galleries_of(
             lookalikes.subset(lookalikes.labels == label),
         )
     return galleries
+
+
+def _best_rows(scores: Scores, label: int) -> np.ndarray:
+    rows = np.flatnonzero(scores.images.labels == label)
+    return rows[np.argsort(-scores.margin[rows].numpy(), kind="stable")][:GALLERY_WIDTH]
 
 
 def nearness_of(scores: Mapping[str, Scores], private: ImageSet) -> dict[int, float]:

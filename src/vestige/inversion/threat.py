@@ -138,7 +138,6 @@ def _subject(described: ClassResult, crowd: int, footing: object) -> Subject:
     return Subject(
         name=described.name,
         verdict="not_detected" if described.is_cleared else cast(Verdict, described.verdict),
-        reason=described.reason,
         measures=measures,
         has_other_evidence=described.has_confirmed_pictures,
         footing=footing,

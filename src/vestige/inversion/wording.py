@@ -1,11 +1,14 @@
 """Says in plain words what the verdicts on classes come to."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from vestige.errors import some_of
 from vestige.inversion.verdict import verdict_on_model
 from vestige.results.classes import ClassResult
+from vestige.settings import Access
+from vestige.thresholds import EXPOSURE_LIMIT
 
 
 def finding_of(classes: Sequence[ClassResult], models: int) -> str:
@@ -25,14 +28,56 @@ def finding_of(classes: Sequence[ClassResult], models: int) -> str:
     return f"These attacks found no class that leaks, and cleared {_so_many(cleared, classes)}."
 
 
+def harm_of(classes: Sequence[ClassResult], are_public: bool) -> str:
+    leaking = [each for each in classes if each.verdict == "leaks"]
+    if are_public:
+        return "Showing what a class looks like does no harm where anyone can already see that."
+    if not leaking:
+        is_cleared = verdict_on_model([each.verdict for each in classes]) == "not_detected"
+        return (
+            ""
+            if is_cleared
+            else "An outsider may be able to learn what the classes look like, such as a person's face."
+        )
+    harms = []
+    if any(each.has_confirmed_pictures for each in leaking):
+        harms.append("draw a recognisable picture of a class, such as a person's face")
+    exposure = max(each.exposure or 1 for each in leaking)
+    if exposure > EXPOSURE_LIMIT:
+        harms.append(
+            "search a collection of photos for that class. For the most exposed one, the search ranks its photos "
+            f"above all but 1 in {exposure:,.0f} strangers"
+        )
+    return f"With no private image, an outsider could {', and '.join(harms)}."
+
+
+def next_step_for(classes: Sequence[ClassResult], access: Access, are_public: bool) -> str:
+    verdict = verdict_on_model([each.verdict for each in classes])
+    if verdict == "not_detected":
+        return ""
+    if are_public:
+        return "Leave this question out with --threat membership, unless the classes are meant to be secret."
+    if verdict == "inconclusive":
+        unsure = [each for each in classes if each.verdict == "inconclusive"]
+        ((cause, _),) = Counter(each.cause for each in unsure).most_common(1)
+        example = next(each for each in unsure if each.cause == cause)
+        return f"Settle the open classes, and audit again. For class {example.name}: {example.reason}"
+    if access == "white-box":
+        return (
+            "If the classes are secret, keep the weights private, as no known defence hides classes from someone who "
+            "holds them. Serve the model through a defence instead: run harden with --access labels."
+        )
+    return "Keep the weights private, and let harden find a way to serve the model that gives less away."
+
+
 def what_was_shown(classes: Sequence[ClassResult]) -> str:
     """Returns the bounds that an audit without a leak has proved, and what it has left open."""
     cleared = [each for each in classes if each.is_cleared]
     if not cleared or any(each.verdict == "leaks" for each in classes):
         return ""
     shown = (
-        f"No cleared class has an exposure above {_highest(cleared):.1f}: a search with what the attacks recovered "
-        f"would put at least 1 in {math.ceil(_highest(cleared))} strangers ahead of its photos."
+        f"A search for any cleared class would rank at least 1 in {math.ceil(_highest(cleared))} strangers above its "
+        f"photos, which is too vague to find it. (Its exposure is at most {_highest(cleared):.1f}.)"
     )
     unsure = [each for each in classes if not each.is_cleared]
     if not unsure:

@@ -115,7 +115,7 @@ class MembershipThreat(Threat[MembershipPlan]):
     def subjects(self, results: Results) -> list[Subject]:
         if results.membership is None:
             return []
-        return [Subject(name="membership", verdict=results.membership.verdict, reason=results.membership.reason)]
+        return [Subject(name="membership", verdict=results.membership.verdict)]
 
 
 def _examine(plan: MembershipPlan) -> tuple[Membership, dict[str, np.ndarray]]:

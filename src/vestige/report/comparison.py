@@ -27,6 +27,14 @@ ACCURACIES = {
     "accuracy": "Accuracy on the private images, training ones included",
 }
 """Best first."""
+CHANGE_WORDS = {
+    "better": "{} leaks less than {}.",
+    "worse": "{} leaks more than {}.",
+    "mixed": "{} leaks less than {} in some ways, and more in others.",
+    "no change": "{} leaks about as much as {}.",
+    "unclear": "The audits cannot tell whether {} leaks more or less than {}.",
+}
+GATE_WORDS = {True: "It passes the release gate.", False: "It does not pass the release gate.", None: ""}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Row:
     verdicts: Counter[str]
     cautions: Mapping[str, str]
     membership: Membership | None
+    passes_gate: bool | None
     change: Change | None
     """From the first row."""
     pictures: dict[str, list[list[str]]] = field(repr=False)
@@ -50,6 +59,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Several audits side by side, each set against the first."""
+
     rows: list[Row]
     accuracy_title: str
     held_out: Figures | NoImages
@@ -59,6 +70,17 @@ class Comparison:
     """The JSON file."""
     judged_anew: str | None = None
     """What differed between the runs, if one new judge had to see their pictures."""
+
+    @property
+    def conclusions(self) -> list[str]:
+        """For each later audit, what changed, what that cost, and whether its model may be released."""
+        first = self.rows[0]
+        return [
+            f"{CHANGE_WORDS[row.change.verdict].format(row.title, first.title)} Accuracy goes from "
+            f"{first.accuracy:.1%} to {row.accuracy:.1%}. {GATE_WORDS[row.passes_gate]}".rstrip()
+            for row in self.rows
+            if row.change
+        ]
 
     def as_data(self) -> dict[str, Any]:
         rows = [
@@ -138,6 +160,7 @@ def _row(title: str, results: Results, basis: str, change: Change | None, pictur
         Counter("not_detected" if each.is_cleared else each.verdict for each in results.classes),
         results.cautions,
         results.membership,
+        results.gate.passed if results.gate else None,
         change,
         pictures,
     )
@@ -174,6 +197,7 @@ def render_comparison(comparison: Comparison, page: str = "comparison.html.jinja
         .get_template(page)
         .render(
             **more,
+            conclusions=comparison.conclusions,
             in_words=in_words,
             figure_titles=TITLES,
             **vars(comparison),

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from vestige.report.wording import VERDICT_TITLES, gate_details, gate_sentence, untested, worst_first
+from vestige.report.answers import answers_of
+from vestige.report.wording import VERDICT_TITLES, untested, worst_first
 from vestige.results import Results
 
 MOST_CLASSES = 10
@@ -14,23 +15,26 @@ def escaped(text: str) -> str:
 
 
 def as_markdown(results: Results) -> str:
-    counts = Counter(each.verdict for each in results.classes)
-    models = "; ".join(f"{each.name}, SHA-256 {(each.sha256 or 'unknown')[:12]}" for each in results.run.models)
-    lines = [f"## {escaped(results.finding)}", "", f"**{gate_sentence(results)}**", ""]
-    lines += [f"- {escaped(failure)}" for failure in gate_details(results)]
-    if results.membership and results.membership.verdict == "not_detected":
-        lines += ["", f"Membership: {escaped(results.membership.reason)}"]
-    if counts:
-        lines += ["", "; ".join(f"{title}: {counts[verdict]:,}" for verdict, title in VERDICT_TITLES.items()) + "."]  # type: ignore[index]
-    if worst := [each for each in worst_first(results.classes) if each.verdict in ("leaks", "inconclusive")]:
-        lines += ["", "| Class | Verdict | Exposure | Why |", "|---|---|---|---|"]
-        for each in worst[:MOST_CLASSES]:
+    answers = answers_of(results)
+    lines = [f"## {answers.headline}", ""]
+    for question, sentences in answers.by_question.items():
+        lines += [f"**{question}**  ", escaped(" ".join(sentences)), ""]
+    if answers.command:
+        # An indented block stays code whatever the command holds.
+        lines += [f"    {' '.join(answers.command.splitlines())}", ""]
+    uncleared = [each for each in worst_first(results.classes) if not each.is_cleared]
+    if uncleared:
+        counts = Counter[str](each.verdict for each in results.classes)
+        lines += ["; ".join(f"{title}: {counts[verdict]:,}" for verdict, title in VERDICT_TITLES.items()) + ".", ""]
+        lines += ["| Class | Verdict | Exposure | Why |", "|---|---|---|---|"]
+        for each in uncleared[:MOST_CLASSES]:
             exposure = f"{each.exposure:,.0f}" if each.exposure else ""
             lines.append(
                 f"| {escaped(each.name)} | {VERDICT_TITLES[each.verdict]} | {exposure} | {escaped(each.reason)} |"
             )
-    lines += ["", *(f"- {escaped(caution)}" for caution in (*untested(results), *results.cautions.values())), ""]
+        lines.append("")
+    lines += [f"- {escaped(caution)}" for caution in (*untested(results), *results.cautions.values())]
     run = results.run
-    return "\n".join(
-        [*lines, escaped(f"{models}. {run.access} access, {run.effort} effort, vestige {run.vestige}, {run.date}."), ""]
-    )
+    models = "; ".join(f"{each.name}, SHA-256 {(each.sha256 or 'unknown')[:12]}" for each in run.models)
+    about = f"{models}. {run.access} access, {run.effort} effort, vestige {run.vestige}, {run.date}."
+    return "\n".join([*lines, "", escaped(about), ""])

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
@@ -13,18 +14,20 @@ from torchvision.utils import make_grid
 
 from vestige.data.images import ImageSet, to_pixels
 from vestige.ops.views import conform, shrunk
+from vestige.report.answers import answers_of
 from vestige.report.wording import (
     VERDICT_TITLES,
+    accuracy_of,
     compared_rows,
     defences_of,
-    gate_details,
-    gate_sentence,
     input_rows,
     untested,
     worst_first,
 )
 from vestige.results import Results
-from vestige.threat import Findings
+from vestige.results.base import VERDICTS
+from vestige.threat import Findings, Section
+from vestige.thresholds import EXPOSURE_LIMIT
 
 LARGE_PICTURE, SMALL_PICTURE, LARGEST_PNG = 160, 96, 32
 MOST_CLASSES_IN_FULL = 64
@@ -45,30 +48,44 @@ def environment() -> jinja2.Environment:
 
 def render_report(results: Results, findings: Mapping[str, Findings], private_images: bool | None) -> str:
     """Returns the page. It holds private images only if `private_images` is true, and no picture if it is false."""
-    sections = [each.section for each in findings.values() if each.section]
+    worst_threat_first = sorted(findings.values(), key=lambda each: VERDICTS.index(each.verdict))
+    glances = [each.glance for each in worst_threat_first if each.glance]
+    sections = [each.section for each in worst_threat_first if each.section]
+    context = {key: value for each in (*glances, *sections) for key, value in each.context.items()}
     ordered = worst_first(results.classes)
-    return (
-        environment()
-        .get_template("report.html.jinja")
-        .render(
-            {key: value for section in sections for key, value in section.context.items()},
-            **vars(results),
-            threat_sections=[environment().from_string(each.template.read_text("utf-8")) for each in sections],
-            picture_of=_strip,
-            of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
-            shown=ordered[:MOST_CLASSES_IN_FULL],
-            rest=ordered[MOST_CLASSES_IN_FULL:],
-            gate_sentence=gate_sentence(results),
-            gate_details=gate_details(results),
-            counts=Counter(described.verdict for described in results.classes),
-            titles=VERDICT_TITLES,
-            rows=compared_rows(results),
-            input_rows=input_rows(results),
-            defences=defences_of(results.run),
-            untested=untested(results),
-            private_images=private_images,
-        )
+    measured = [each for each in ordered if each.exposure_interval]
+    page = environment().get_template("report.html.jinja")
+    return page.render(
+        context | vars(results),
+        answers=answers_of(results),
+        glances=[_template_of(each) for each in glances],
+        sections=[_template_of(each) for each in sections],
+        picture_of=_strip,
+        best_picture_of=lambda images: _strip(images.subset(np.arange(1)), is_large=True),
+        of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
+        shown=ordered[:MOST_CLASSES_IN_FULL],
+        rest=ordered[MOST_CLASSES_IN_FULL:],
+        by_exposure=sorted(measured, key=lambda each: -(each.exposure or 0)),
+        height_of=_height_in_plot,
+        limit=EXPOSURE_LIMIT,
+        counts=Counter(described.verdict for described in results.classes),
+        titles=VERDICT_TITLES,
+        rows=compared_rows(results),
+        input_rows=input_rows(results),
+        defences=defences_of(results.run),
+        accuracy_of=accuracy_of,
+        untested=untested(results),
+        private_images=private_images,
     )
+
+
+def _template_of(section: Section) -> jinja2.Template:
+    return environment().from_string(section.template.read_text("utf-8"))
+
+
+def _height_in_plot(exposure: float) -> float:
+    """Returns the y of an exposure in the SVG of the first screen, whose log axis runs from 1 to 2,000."""
+    return round(120 * (1 - math.log(min(max(exposure, 1), 2000), 2000)), 1)
 
 
 def _percent(share: float | None) -> str:

@@ -1,16 +1,20 @@
 """What the command line prints."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 
 from vestige.errors import printable
+from vestige.report.answers import answers_of
 from vestige.report.changes import TITLES, in_words
 from vestige.report.comparison import Comparison
-from vestige.report.wording import compared_rows, gate_details, gate_sentence, input_rows, untested
+from vestige.report.wording import accuracy_of, compared_rows, input_rows
 from vestige.results.classes import AttackResult, Figures
 from vestige.runs.result import AuditResult
+
+WIDTH = 100
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -28,8 +32,7 @@ def _rate(share: float | None) -> str:
 def print_audit(result: AuditResult) -> None:
     results = result.record
     for model in results.run.models:
-        tested = "" if model.test_accuracy is None else f" ({model.test_accuracy:.2%} of the test images)"
-        print(f"\n{model.name} is right on {model.accuracy:.2%} of the private images{tested}.")
+        print(printable(f"\n{model.name} {accuracy_of(model)}."))
     rows = []
     for title, _, figures in compared_rows(results):
         if isinstance(figures, Figures):
@@ -51,10 +54,19 @@ def print_audit(result: AuditResult) -> None:
         recovered.append([title, *judged, f"{each.mse:.4f}", f"{each.psnr:.1f}", f"{each.ssim:.2f}"])
     if recovered:
         _print_table(["One input from scores", "top-1", "verified", "MSE", "PSNR", "SSIM"], recovered)
-    gate = [gate_sentence(results), *gate_details(results)]
-    notes = [*untested(results), *results.cautions.values()]
-    notes += [f"To try defences: {results.next_command}"] if results.next_command else []
-    print(printable("\n".join(["", results.finding, *gate, *notes, f"Report: {result.report}"])))
+    answers = answers_of(results)
+    lines = ["", *results.cautions.values(), "", answers.headline.upper()]
+    for question, sentences in answers.by_question.items():
+        lines += [
+            "",
+            question,
+            *textwrap.wrap(
+                " ".join(sentences), WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+            ),
+        ]
+    if answers.command:
+        lines.append(f"  To try defences: {answers.command}")
+    print(printable("\n".join([*lines, "", f"Report: {result.report}"])))
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -75,4 +87,4 @@ def print_comparison(comparison: Comparison) -> None:
         print(f"The runs had other {comparison.judged_anew}, so one new judge saw their pictures.")
     if comparison.differences:
         print(f"The audits differ in their {' and their '.join(comparison.differences)}.")
-    print(f"Comparison: {comparison.page}")
+    print(printable("\n".join(["", *comparison.conclusions, f"Comparison: {comparison.page}"])))

@@ -107,6 +107,8 @@ class ThreatResult:
     finding: str
     shown: str = ""
     """Where nothing leaks: how large a leak could still have been missed."""
+    harm: str = ""
+    next_step: str = ""
 
 
 @record

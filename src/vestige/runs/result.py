@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from vestige.results import Results, as_json
 from vestige.results.base import Verdict
@@ -13,6 +13,8 @@ from vestige.results.base import Verdict
 
 @dataclass(frozen=True, repr=False)
 class AuditResult:
+    """A finished audit. In a notebook, it shows its report."""
+
     folder: Path
     """The run folder. Without `out`, it is temporary and lasts as long as this result."""
     record: Results
@@ -20,16 +22,18 @@ class AuditResult:
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """The record as `results.json` has it."""
+        """The content of `results.json`."""
         return dict(json.loads(as_json(self.record)))
 
     @property
     def finding(self) -> str:
+        """What was found, in a sentence for each threat."""
         return self.record.finding
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        return {described.name: described.verdict for described in self.record.classes}
+        """Each class's verdict, by its name."""
+        return {described.name: cast(Verdict, described.verdict) for described in self.record.classes}
 
     @property
     def report(self) -> Path:
@@ -51,6 +55,5 @@ class GateFailed(Exception):
         self.result = result
 
     def __str__(self) -> str:
-        return " ".join(
-            [*(gate.failures if (gate := self.result.record.gate) else ()), f"Report: {self.result.report}"]
-        )
+        gate = self.result.record.gate
+        return " ".join([self.result.finding, *(gate.failures if gate else ()), f"Report: {self.result.report}"])

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test check lint
+.PHONY: demo test check lint docs
 
 demo: $(VENV)/.for-demo
 	$(BIN)/vestige demo --out demo-run
@@ -20,8 +20,9 @@ lint: $(VENV)/.for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs/results.schema.json: $(wildcard src/vestige/results/*.py) $(VENV)/.for-tests
-	$(BIN)/python -c 'from vestige.results import *; print(as_json(SCHEMA.json_schema()).decode(), end="")' > $@
+docs: $(VENV)/.for-tests
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict --quiet
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,6 @@
 """A table of attributes, with a row per class or per image file."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from vestige.data.lists import NO_LABEL, separated_rows, whole_number
+from vestige.data.lists import NO_LABEL, whole_number
+from vestige.data.tables import readings
 from vestige.data.tree import read_file
 from vestige.errors import InputError, some_of
 
@@ -61,9 +61,7 @@ def _key(text: str) -> str:
 def _table(path: Path) -> tuple[list[str], dict[str, list[str]]]:
     try:
         text = read_file(path).decode("utf-8-sig")
-        spaced = ((line, content.split()) for line, content in enumerate(io.StringIO(text, newline=None), 1))
-        for reading in (*(separated_rows(text, separator) for separator in "\t;,"), spaced):
-            lines = [(line, [cell.strip() for cell in cells]) for line, cells in reading if "".join(cells).strip()]
+        for lines in readings(text):
             if len(lines) > 1 and len(lines[-1][1]) > 1:
                 break
     except (UnicodeDecodeError, csv.Error) as error:

@@ -1,7 +1,6 @@
 """Lists of files and labels: CSV, TSV or separated by spaces."""
 
 import csv
-import io
 import itertools
 import re
 import unicodedata
@@ -13,6 +12,7 @@ from vestige.data.arrays import is_test_split
 from vestige.data.decoding import SUFFIXES
 from vestige.data.labels import GROUP_HEADINGS, Label, bare, split_cells
 from vestige.data.source import Item, Source
+from vestige.data.tables import SEPARATORS, Row, readings
 from vestige.data.tree import read_file
 from vestige.errors import InputError, some_of
 
@@ -23,9 +23,6 @@ NO_LABEL = ("", "n/a", "#n/a", "nan", "null", "#div/0!", "#value!", "#ref!", "#n
 FLAGS = {"0": False, "1": True, "false": False, "true": True}
 IMAGE_ENDING = rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})"
 FILE_THEN_LABEL = re.compile(rf'"?(.*?{IMAGE_ENDING})"?(?:\s+(.*))?', re.IGNORECASE)
-
-Row = tuple[int, list[str]]
-"""A line number and its cells."""
 
 
 def read_list(path: Path, labelled: bool) -> Source:
@@ -80,33 +77,24 @@ def _is_image(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in SUFFIXES
 
 
-def separated_rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)
-
-
-def _spaced(text: str) -> Iterator[Row]:
-    """File names and labels may themselves hold spaces, so the file's suffix divides them."""
-    for line, content in enumerate(io.StringIO(text, newline=None), 1):
-        match = FILE_THEN_LABEL.fullmatch(content.strip())
-        if match is None:
-            yield line, content.split()
-        else:
-            label = (match[2] or "").strip('"')
-            yield line, [match[1], *(label.split() if re.fullmatch(r"[\d\s.-]*", label) else [label])]
+def _split_spaced(line: str) -> list[str]:
+    """Splits a line at its file's suffix, since file names and labels may themselves hold spaces."""
+    match = FILE_THEN_LABEL.fullmatch(line.strip())
+    if match is None:
+        return line.split()
+    label = (match[2] or "").strip('"')
+    return [match[1], *(label.split() if re.fullmatch(r"[\d\s.-]*", label) else [label])]
 
 
 def _table(text: str, path: Path) -> tuple[list[str], list[Row]]:
-    """The headings, if any, and the rows from the first that names an image."""
+    """Returns the headings, if any, and the rows from the first that names an image."""
     suffixes = cache(lambda: _suffixes_beside(path))
-    for by_id, separator in itertools.product((False, True), "\t;,| "):
-        reading = _spaced(text) if separator == " " else separated_rows(text, separator)
-        rows = [(line, [cell.strip() for cell in cells]) for line, cells in reading]
-        rows = [row for row in rows if any(row[1])]
+    tries = ((by_id, *each) for by_id in (False, True) for each in enumerate(readings(text, _split_spaced)))
+    for by_id, number, rows in tries:
         if by_id:
             _add_suffixes(rows, suffixes(), path)
         first = next((i for i, (_, cells) in enumerate(rows) if any(map(_is_image, cells))), None)
-        if first is not None and (len(rows[first][1]) > 1 or separator == " "):
+        if first is not None and (len(rows[first][1]) > 1 or number == len(SEPARATORS)):
             break
     if first is None:
         if re.search(r"\.dcm\b", text, re.IGNORECASE):

@@ -49,7 +49,7 @@ def test_fail_on_raises_with_the_finished_result(patterns):
 
 def test_the_results_fit_their_schema_and_read_back(patterns):
     published = json.loads(SCHEMA_FILE.read_bytes())
-    assert published == SCHEMA.json_schema(), "Run `make docs/results.schema.json`."
+    assert published == SCHEMA.json_schema(), "Run `make docs`."
     result = patterns.audit(attack=["linear", "yang"], settings={"yang.steps": 2})
     jsonschema.validate(result.results, published)
     assert read_results(result.folder).classes == result.record.classes

@@ -1,5 +1,6 @@
-"""The images in question: members, which are private training images, and non-members, which are test images."""
+"""Draws the audit set: members, which are private training images, and non-members, which are test images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,72 +10,117 @@ from torch import Tensor
 from vestige.core.rng import Seed
 from vestige.data.classes import Classes
 from vestige.data.images import ImageSet
+from vestige.membership.copies import exact_copies, near_copies
+from vestige.membership.thresholds import FEWEST_PEOPLE, MOST_SHARED_PEOPLE
+from vestige.membership.truth import Truth
 
-MOST_MIXED_GROUPS = 0.1
-"""Past this share on both sides, the split was not made by group, and groups are ignored."""
+
+@dataclass(frozen=True)
+class People:
+    """What the data says about whose its images are."""
+
+    in_training: int
+    in_test: int
+    shared: int
+    """Those with images on both sides."""
+    ungrouped: float
+    """The share of the images that name no person, on the side where it is larger."""
+
+    @property
+    def are_kept_apart(self) -> bool:
+        return self.shared <= MOST_SHARED_PEOPLE * self.in_test
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
-    """What no attack sees. A value per image, or per group."""
+class AuditSet:
+    """The images that the attacks score, and an account of those that were left out."""
 
-    is_member: np.ndarray
-    weights: np.ndarray
-    """They give the members the non-members' mix of classes, so that a label alone tells nothing."""
-    groups: np.ndarray
-    """Numbered from 0. An image without one is a group of its own."""
-
-    def count(self, members: bool) -> float:
-        """Of the independent trials that one side is worth."""
-        totals = np.bincount(self.groups, self.weights * (self.is_member == members))
-        return float(totals.sum() ** 2 / max(np.square(totals).sum(), 1e-30))
-
-
-@dataclass(frozen=True, eq=False)
-class Suspects:
     images: ImageSet
-    """In the order of their content, with no mark of their side."""
+    """They are in the order of their content, with no mark of their side."""
     labels: Tensor
-    """A row of classes for each, filled up with -1."""
+    """A row of classes for each image, filled up with -1."""
     truth: Truth
-    has_groups: bool
+    people: People | None
     copies: dict[int, int]
-    """By source row: the test images that are also training images, each with its twin. They are left out."""
+    """For the source row of each test image that is also a training image, the row of that one."""
+    near_copies: dict[int, int]
+    training_images: int
+    examined: float
+    """The share of the training images whose class has both members and non-members here."""
+    unexamined: list[str]
+    """The classes that have training images, and lack a side here."""
+    is_cut_short: bool
+    """Whether the data has more test images than were drawn."""
+
+    @property
+    def has_people(self) -> bool:
+        return self.people is not None and self.people.are_kept_apart
 
 
-def choose_suspects(every: ImageSet, classes: Classes, groups: list[str | None], most: int, seed: Seed) -> Suspects:
-    """`every` image is in its source's order."""
-    labels, order = _padded(classes, len(every)), np.lexsort((every.is_test, every.digests))
-    _, first, which = np.unique(every.digests[order], return_index=True, return_inverse=True)
-    twins = order[first][which]
-    is_copy = every.is_test[order] & ~every.is_test[twins]
-    distinct = order[first][seed.numpy().permutation(len(first))]
+def draw_audit_set(every: ImageSet, classes: Classes, groups: Sequence[str | None], most: int, seed: Seed) -> AuditSet:
+    """Draws up to `most` images of each side, by one rule for both. `every` image is in its source's order."""
+    labels = _padded(classes, len(every))
+    # An image with several labels is of another kind than one with only its first.
+    kinds = 1 + labels[:, 0] + len(classes.names) * np.minimum((labels >= 0).sum(1), 2)
+    distinct, copies = exact_copies(every)
+    training = distinct[~every.is_test[distinct]]
+    test = distinct[every.is_test[distinct]]
+    mix = np.bincount(kinds[training], minlength=kinds.max() + 1)
 
-    kinds = labels[:, 0] + len(classes.names) * np.minimum((labels >= 0).sum(1), 2) + 1
-    others = distinct[every.is_test[distinct]][:most]
-    wanted = np.bincount(kinds[others], minlength=kinds.max() + 1)
-    members = distinct[~every.is_test[distinct] & (wanted[kinds[distinct]] > 0)]
-    members = members[np.argsort(kinds[members], kind="stable")]
-    place = np.arange(len(members)) - np.searchsorted(kinds[members], kinds[members])
-    members = members[np.argsort(place / wanted[kinds[members]], kind="stable")[:most]]
-    found = np.bincount(kinds[members], minlength=len(wanted))
+    people = _people(groups, training, test)
+    persons = _numbered(groups if people and people.are_kept_apart else [None] * len(every), distinct)
+    test = test[(mix[kinds[test]] > 0) & ~np.isin(persons[test], persons[training])]
+    most_each = max(most // FEWEST_PEOPLE, 1) if max(len(training), len(test)) > most else most
+    others = _draw(test, persons, kinds, mix, most, most_each, seed.child("non-members"))
+    near = near_copies(every.subset(others), every.subset(training))
+    others = others[~np.isin(others, list(near))]
+    candidates = training[np.isin(kinds[training], kinds[others])]
+    members = _draw(candidates, persons, kinds, mix, most, most_each, seed.child("members"))
+    others = others[np.isin(kinds[others], kinds[members])]
 
-    rows = np.r_[members, others[found[kinds[others]] > 0]]
+    rows = np.r_[members, others]
     rows = rows[np.argsort(every.digests[rows])]
     is_member = ~every.is_test[rows]
-    weights = np.where(is_member, wanted[kinds[rows]] / np.maximum(found[kinds[rows]], 1), 1.0)
-    numbers, has_groups = _numbered([groups[row] for row in rows], is_member)
-    return Suspects(
-        replace(every.subset(rows), is_test=np.zeros(len(rows), bool)),
-        torch.from_numpy(labels[rows]),
-        Truth(is_member, weights, numbers),
-        has_groups,
-        dict(zip(order[is_copy].tolist(), twins[is_copy].tolist(), strict=True)),
+    strata = 2 * kinds[rows] + is_member
+    weights = mix[kinds[rows]] / np.bincount(strata)[strata]
+    on_both_sides = np.r_[-1, np.intersect1d(labels[members], labels[others])]
+    is_examined = np.isin(kinds[training], kinds[rows]) & np.isin(labels[training], on_both_sides).all(1)
+    return AuditSet(
+        images=replace(every.subset(rows), is_test=np.zeros(len(rows), bool)),
+        labels=torch.from_numpy(labels[rows]),
+        truth=Truth(is_member, weights, np.unique(persons[rows], return_inverse=True)[1]),
+        people=people,
+        copies=copies,
+        near_copies=near,
+        training_images=len(training),
+        examined=float(is_examined.sum() / max(len(training), 1)),
+        unexamined=[classes.names[label] for label in np.setdiff1d(labels[training], on_both_sides)],
+        is_cut_short=len(test) > most,
     )
 
 
-def flags_of(labels: Tensor, width: int) -> Tensor:
-    return labels.new_zeros(len(labels), width + 1, dtype=torch.bool).scatter_(1, labels + 1, True)[:, 1:]
+def _draw(
+    rows: np.ndarray, persons: np.ndarray, kinds: np.ndarray, mix: np.ndarray, most: int, most_each: int, seed: Seed
+) -> np.ndarray:
+    """Draws whole people. Each kind gets images as the root of its size, so that a rare class is examined too."""
+    rng = seed.numpy()
+    rows = rng.permutation(rows)
+    rows = rows[_total_before(persons[rows], np.ones(len(rows), int)) < most_each]
+    names, first, sizes = np.unique(persons[rows], return_index=True, return_counts=True)
+    shuffled = rng.permutation(len(names))
+    kind = kinds[rows[first[shuffled]]]
+    turns = _total_before(kind, sizes[shuffled]) / np.sqrt(mix[kind])
+    order = shuffled[np.argsort(turns, kind="stable")]
+    return rows[np.isin(persons[rows], names[order[np.cumsum(sizes[order]) <= most]])]
+
+
+def _total_before(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Returns, for each entry, the total size of the earlier entries with its key."""
+    order = np.argsort(keys, kind="stable")
+    before = np.cumsum(sizes[order]) - sizes[order]
+    totals = np.empty_like(before)
+    totals[order] = before - before[np.searchsorted(keys[order], keys[order])]
+    return totals
 
 
 def _padded(classes: Classes, images: int) -> np.ndarray:
@@ -84,10 +130,23 @@ def _padded(classes: Classes, images: int) -> np.ndarray:
     return -np.sort(-labels, axis=1)
 
 
-def _numbered(groups: list[str | None], is_member: np.ndarray) -> tuple[np.ndarray, bool]:
+def _people(groups: Sequence[str | None], training: np.ndarray, test: np.ndarray) -> People | None:
+    if not any(groups):
+        return None
+    sides = [[groups[row] for row in side] for side in (training, test)]
+    in_training, in_test = (set(filter(None, side)) for side in sides)
+    ungrouped = max(sum(not name for name in side) / max(len(side), 1) for side in sides)
+    return People(len(in_training), len(in_test), len(in_training & in_test), ungrouped)
+
+
+def _numbered(groups: Sequence[str | None], distinct: np.ndarray) -> np.ndarray:
+    """Numbers the people in the order of their images' content, so that their names cannot change a result."""
     known: dict[str | int, int] = {}
-    numbers = np.array([known.setdefault(group or i, len(known)) for i, group in enumerate(groups)], int)
-    mixed = np.intersect1d(numbers[is_member], numbers[~is_member])
-    if not any(groups) or len(mixed) > MOST_MIXED_GROUPS * len(np.unique(numbers[~is_member])):
-        return np.arange(len(groups)), False
-    return numbers, True
+    numbers = np.zeros(len(groups), int)
+    numbers[distinct] = [known.setdefault(groups[row] or row, len(known)) for row in distinct.tolist()]
+    return numbers
+
+
+def flags_of(labels: Tensor, width: int) -> Tensor:
+    """Returns padded rows of classes as one flag for each class."""
+    return labels.new_zeros(len(labels), width + 1, dtype=torch.bool).scatter_(1, labels + 1, True)[:, 1:]

@@ -6,17 +6,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vestige.core.rng import Seed
-from vestige.membership.audit_set import Suspects
+from vestige.membership.audit_set import AuditSet
 
-FOLDS, RIDGE = 5, 0.1
+FOLDS = 5
+RIDGE = 0.1
 
 
-def blind_scores(suspects: Suspects, difficulty: Tensor, seed: Seed) -> np.ndarray:
-    """A regression on each image's look, and on how hard the references find it. Each fold is scored by the others."""
-    looks = torch.cat([_look(batch) for batch in suspects.images.batches(64)])
+def blind_scores(audit_set: AuditSet, difficulty: Tensor, seed: Seed) -> np.ndarray:
+    """Returns a cross-validated regression on each image's look, and on how hard the references find it."""
+    looks = torch.cat([_look(batch) for batch in audit_set.images.batches(64)])
     features = torch.cat([looks, difficulty[:, None], difficulty.sigmoid()[:, None]], 1).double().numpy()
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    truth, scores = suspects.truth, np.zeros(len(features))
+    truth = audit_set.truth
+    scores = np.zeros(len(features))
     folds = (seed.numpy().permutation(truth.groups.max() + 1) % FOLDS)[truth.groups]
     sides = np.where(truth.is_member, 1.0, -1.0)
     for fold in range(FOLDS):
@@ -30,7 +32,7 @@ def blind_scores(suspects: Suspects, difficulty: Tensor, seed: Seed) -> np.ndarr
 
 
 def _look(images: Tensor) -> Tensor:
-    """Layout, colour, contrast, and the fine detail that tells cameras and compression apart."""
+    """Returns layout, colour, contrast, and the fine detail that tells cameras and compression apart."""
     detail = [images.diff(order, dim=axis).abs().mean((2, 3)) for order in (1, 2) for axis in (2, 3)]
     spread = [
         images.std((2, 3)),

@@ -1,93 +1,115 @@
 """How well a score tells members from non-members. Tied scores pass a threshold together."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from vestige.core.rng import Seed
-from vestige.membership.audit_set import Truth
-from vestige.metrics.rates import wilson_interval
+from vestige.membership.truth import Truth
 from vestige.results.membership import MembershipFigures
 
 RATES = (0.01, 0.001)
-RESAMPLES = 300
-CURVE = np.logspace(-4, 0, 41)
-EPSILON_RATES, DELTA = (0.001, 0.01, 0.1, 0.5), 1e-5
+CURVE_RATES = np.logspace(-4, 0, 41)
+ROUNDS = 4
+DRAWS_PER_ROUND = 100
+EPSILON_RATES = np.array([0.001, 0.01, 0.1, 0.5])
+EPSILON_RISK = 0.05
+DELTA = 1e-5
 
 
-class Ranking:
-    def __init__(self, scores: np.ndarray, is_member: np.ndarray) -> None:
-        self._order = np.argsort(-scores, kind="stable")
-        self._is_member = is_member[self._order]
-        self._last_of_ties = np.r_[np.diff(scores[self._order]) != 0, True]
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Holds the false and the true positive rate at each threshold, with a row for each way to weigh the images."""
 
-    def curve(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The false and the true positive rate at each threshold."""
-        sums = (
-            np.cumsum(weights[self._order] * side)[self._last_of_ties] for side in (~self._is_member, self._is_member)
-        )
-        false, true = (np.r_[0, each / each[-1]] for each in sums)
-        return false, true
+    false: np.ndarray
+    true: np.ndarray
 
+    @classmethod
+    def of(cls, scores: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> "Curves":
+        order = np.argsort(-scores, kind="stable")
+        last_of_ties = np.r_[np.diff(scores[order]) != 0, True]
+        ordered = np.atleast_2d(weights)[:, order]
 
-def tpr_at(curve: tuple[np.ndarray, np.ndarray], rates: np.ndarray | tuple[float, ...]) -> np.ndarray:
-    """At the last threshold within each false positive rate. Nothing is interpolated."""
-    return curve[1][np.searchsorted(curve[0], np.add(rates, 1e-12), side="right") - 1]
+        def rates(side: np.ndarray) -> np.ndarray:
+            sums = np.cumsum(ordered * side[order], 1)[:, last_of_ties]
+            return np.c_[np.zeros(len(sums)), sums / sums[:, -1:]]
+
+        return cls(rates(~is_member), rates(is_member))
+
+    def auc(self) -> np.ndarray:
+        return np.asarray(np.trapezoid(self.true, self.false))
+
+    def tpr_at(self, rates: np.ndarray | float) -> np.ndarray:
+        """Returns the true positives at the last threshold within each row's rate. Nothing is interpolated."""
+        within = (self.false <= np.reshape(rates, (-1, 1)) + 1e-12).sum(1)
+        return np.take_along_axis(self.true, np.maximum(within - 1, 0)[:, None], 1)[:, 0]
 
 
 def figures_of(scores: np.ndarray, truth: Truth, tries: int = 1) -> MembershipFigures:
-    """`tries` is the number of attacks, among which the bound on ε must hold at once."""
-    ranking, rng = Ranking(scores, truth.is_member), Seed(0).numpy()
-    members, others = truth.count(True), truth.count(False)
-
-    def summary(weights: np.ndarray) -> np.ndarray:
-        return np.r_[np.trapezoid(*(curve := ranking.curve(weights))[::-1]), tpr_at(curve, RATES)]
-
-    # A Bayesian bootstrap of the groups. Unlike resampling, it also moves a threshold that one image sets.
-    draws = [
-        summary(truth.weights * rng.exponential(size=truth.groups.max() + 1)[truth.groups]) for _ in range(RESAMPLES)
-    ]
-    (auc, *tprs), (low, high) = summary(truth.weights).tolist(), np.quantile(draws, (0.025, 0.975), axis=0).tolist()
-    known: list[float | None] = [tpr if others * rate > 0.999 else None for tpr, rate in zip(tprs, RATES, strict=True)]
-    intervals = [
-        None if tpr is None else (min(low[i], wilson[0]), max(high[i], wilson[1]))
-        for i, tpr in enumerate(known, 1)
-        for wilson in [wilson_interval(tpr or 0, max(round(members), 1))]
-    ]
-    curve, shown = ranking.curve(truth.weights), CURVE[CURVE * others > 0.999]
+    """Returns one attack's figures. The bound on ε holds at once for as many attacks as `tries`."""
+    members = truth.trials(True)
+    others = truth.trials(False)
+    curve = Curves.of(scores, truth.is_member, truth.weights)
+    values = [float(curve.auc()[0]), *(float(curve.tpr_at(rate)[0]) for rate in RATES)]
+    lows, highs = _bounds(scores, truth)
+    intervals = [(min(low, value), max(high, value)) for value, low, high in zip(values, lows, highs, strict=True)]
+    has_percent, has_permille = (others * rate > 0.999 for rate in RATES)
+    deviation = math.sqrt((members + others + 1) / (12 * members * others))
+    shown = CURVE_RATES[CURVE_RATES * others > 0.999]
     return MembershipFigures(
-        auc=auc,
-        auc_interval=(low[0], high[0]),
-        auc_p_value=float(stats.norm.sf((auc - 0.5) * math.sqrt(12 * members * others / (members + others + 1)))),
-        tpr_at_1_percent_fpr=known[0],
-        tpr_at_1_percent_fpr_interval=intervals[0],
-        tpr_p_value=_chance_of(known[0] or 0, round(members), round(others)),
-        tpr_at_0_1_percent_fpr=known[1],
-        tpr_at_0_1_percent_fpr_interval=intervals[1],
-        epsilon_lower_bound=_least_epsilon(tpr_at(curve, EPSILON_RATES), members, others, tries),
-        roc=[(float(f"{x:.4g}"), round(float(y), 6)) for x, y in zip(shown, tpr_at(curve, shown), strict=True)],
+        auc=values[0],
+        auc_interval=intervals[0],
+        auc_p_value=float(special.ndtr((0.5 - values[0]) / deviation)),
+        tpr_at_1_percent_fpr=values[1] if has_percent else None,
+        tpr_at_1_percent_fpr_interval=intervals[1] if has_percent else None,
+        tpr_p_value=_chance_of(values[1], round(members), round(others)) if has_percent else 1.0,
+        tpr_at_0_1_percent_fpr=values[2] if has_permille else None,
+        tpr_at_0_1_percent_fpr_interval=intervals[2] if has_permille else None,
+        # Differential privacy bounds the true negatives by the false ones just as it does the positives.
+        epsilon_lower_bound=max(_epsilon(scores, truth, 2 * tries), _epsilon(-scores, truth.swapped(), 2 * tries)),
+        roc=[(float(f"{x:.4g}"), round(float(y), 6)) for x, y in zip(shown, curve.tpr_at(shown), strict=True)],
     )
 
 
+def _bounds(scores: np.ndarray, truth: Truth) -> tuple[list[float], list[float]]:
+    """Returns the lower and the upper ends of the 95% intervals of the AUC and of the true positives at each rate.
+
+    It is a Bayesian bootstrap of the people. For each end, both sides gain one more trial that goes the other way,
+    which for a plain share gives Clopper and Pearson's interval, and keeps an interval wide where nothing was seen.
+    """
+    rng = Seed(0).numpy()
+    lows = []
+    highs = []
+    for _ in range(ROUNDS):
+        weights = truth.weights * rng.exponential(size=(DRAWS_PER_ROUND, truth.groups.max() + 1))[:, truth.groups]
+        curves = Curves.of(scores, truth.is_member, weights)
+        # These are the shares of each side's weight that its real trials keep.
+        members = rng.beta(truth.trials(True), 1, DRAWS_PER_ROUND)
+        others = rng.beta(truth.trials(False), 1, DRAWS_PER_ROUND)
+        auc = curves.auc()
+        fewest = [members * curves.tpr_at((rate - 1 + others) / others) for rate in RATES]
+        most = [1 - members * (1 - curves.tpr_at(rate / others)) for rate in RATES]
+        lows.append([members * others * auc, *fewest])
+        highs.append([1 - members * others * (1 - auc), *most])
+    return np.quantile(np.hstack(lows), 0.025, axis=1).tolist(), np.quantile(np.hstack(highs), 0.975, axis=1).tolist()
+
+
 def _chance_of(tpr: float, members: int, others: int) -> float:
-    """That so many members come ahead of the first non-member who is past 1%, if the order is random."""
-    caught, false = math.floor(tpr * members + 1e-9), math.floor(RATES[0] * others)
+    """Returns the chance that a random order puts so many members ahead of the first non-member who is past 1%."""
+    caught = math.floor(tpr * members + 1e-9)
+    false = math.floor(RATES[0] * others)
     return float(stats.hypergeom.sf(caught - 1, members + others, members, caught + false)) if caught else 1.0
 
 
-def _least_epsilon(tprs: np.ndarray, members: float, others: float, tries: int) -> float:
-    """(ε, δ)-privacy keeps TPR ≤ exp(ε) FPR + δ. Both rates are taken at their Clopper-Pearson bounds, 95% in all."""
-    risk, caught = 0.05 / (2 * len(EPSILON_RATES) * tries), tprs * members
-    false = np.floor(np.multiply(EPSILON_RATES, others))
-    tpr = np.nan_to_num(stats.beta.ppf(risk, caught, members - caught + 1))
-    return float(np.log(np.maximum((tpr - DELTA) / stats.beta.isf(risk, false + 1, others - false), 1)).max())
-
-
-def by_group(scores: np.ndarray, truth: Truth) -> tuple[np.ndarray, Truth]:
-    """Each group's mean normal score. A group on both sides is left out."""
-    normal = stats.norm.ppf((stats.rankdata(scores) - 0.5) / len(scores))
-    sizes = np.bincount(truth.groups)
-    mean, share, weight = (np.bincount(truth.groups, each) / sizes for each in (normal, truth.is_member, truth.weights))
-    whole = (share == 0) | (share == 1)
-    return mean[whole], Truth(share[whole] == 1, weight[whole], np.arange(whole.sum()))
+def _epsilon(scores: np.ndarray, truth: Truth, tries: int) -> float:
+    """Returns the least ε for which TPR ≤ exp(ε) FPR + δ, with both rates at their Clopper-Pearson bounds."""
+    members = truth.trials(True)
+    others = truth.trials(False)
+    risk = EPSILON_RISK / (2 * len(EPSILON_RATES) * tries)
+    caught = members * Curves.of(scores, truth.is_member, truth.weights).tpr_at(EPSILON_RATES)
+    false = np.floor(EPSILON_RATES * others)
+    tpr = np.nan_to_num(special.betaincinv(caught, members - caught + 1, risk))
+    fpr = special.betaincinv(false + 1, others - false, 1 - risk)
+    return float(np.log(np.maximum((tpr - DELTA) / fpr, 1)).max())

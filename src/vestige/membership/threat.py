@@ -1,61 +1,35 @@
-"""Whether an image was trained on: runs the attacks and both controls, and gives one verdict."""
+"""The membership threat: plans the audit, gathers the evidence, and gives one verdict."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from vestige.attacks.cost import TRAINING
 from vestige.core.progress import console
-from vestige.core.rng import Seed
-from vestige.data.images import ImageSet
-from vestige.errors import InputError
 from vestige.forecast.estimate import Part
 from vestige.forecast.pace import Pace
-from vestige.inputs.cautions import doubts_of_answers
-from vestige.inputs.loading import Inputs
-from vestige.membership.answers import Witness
-from vestige.membership.audit_set import Suspects, Truth, choose_suspects
-from vestige.membership.blind import blind_scores
-from vestige.membership.catalogue import MembershipAttack, chosen_attacks
-from vestige.membership.own_references import own_references
-from vestige.membership.references import ARCH, BATCH, FEWEST_STEPS, SIDE, Reference, Trainer
-from vestige.membership.roc import by_group, figures_of
+from vestige.membership.checks import Observed, run_checks
+from vestige.membership.evidence import Examination, examine
+from vestige.membership.plan import MembershipPlan, make_plan
+from vestige.membership.references import control_steps, reference_steps
+from vestige.membership.sample_size import describe, shortfall
+from vestige.membership.scopes import Scope
 from vestige.membership.settings import MembershipSettings
-from vestige.membership.signals import Dossier
 from vestige.membership.table import as_csv, most_exposed, polyline
-from vestige.membership.verdict import FALSE_ALARM_RATE, Decision, decide, is_leak, strongest
-from vestige.nets.architectures import ARCHITECTURES
-from vestige.ops.views import shrunk
-from vestige.options import AuditArguments, GateSettings, Options
+from vestige.membership.verdict import decide, leaks, strongest, worst_of
+from vestige.membership.wording import FINDINGS, Wording, most_exposed_first, wording_of
+from vestige.nets.small_cnns import cnn
+from vestige.options import Options
 from vestige.results import Results
-from vestige.results.membership import Membership, MembershipControl, MembershipFigures
+from vestige.results.base import Verdict
+from vestige.results.membership import Membership, MembershipClass
 from vestige.settings import configure_owner
-from vestige.targets.fingerprint import digest_of
-from vestige.threat import Audit, Findings, Section, Subject, Threat, Untestable
+from vestige.threat import Audit, Findings, Measure, Section, Subject, Threat
+from vestige.thresholds import SMALL_MEMBERSHIP_CHANGE
+from vestige.training.small_network import BATCH, small_size
 
-FEWEST_IMAGES, FEWEST_GROUPS = 50, 20
-"""On each side."""
-FINDINGS = {
-    "leaks": "One can tell which images were trained on.",
-    "inconclusive": "The audit cannot rule out that one can tell which images were trained on.",
-    "not_detected": "These attacks can hardly tell which images were trained on.",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class MembershipPlan:
-    audit: Audit
-    settings: MembershipSettings
-    attacks: dict[str, MembershipAttack]
-    queries_each: int
-    every: ImageSet
-    """The private images in their source's order, with the model's own test images marked."""
-    suspects: Suspects
-    own_references: list[Reference]
+TEMPLATE = Path(__file__).with_name("section.html.jinja")
 
 
 class MembershipThreat(Threat[MembershipPlan]):
@@ -71,187 +45,128 @@ class MembershipThreat(Threat[MembershipPlan]):
         configure_owner(MembershipSettings, "membership", options.effort, options.settings)
 
     def plan(self, audit: Audit) -> MembershipPlan:
-        options = audit.options
-        inputs = audit.inputs
-        settings = configure_owner(MembershipSettings, "membership", options.effort, options.settings)
-        attacks = chosen_attacks(settings.attacks, audit.target.access)
-        settings, queries_each = _within(settings, attacks, options.max_queries)
-        every = with_test_images(inputs)
-        seed = Seed(options.seed).child("membership")
-        suspects = choose_suspects(every, inputs.classes, inputs.private_survey.groups, settings.images, seed)
-        _require_testable(suspects, every, options)
-        references = []
-        if settings.references:
-            references = own_references(settings.references, suspects, inputs, options, audit.store, audit.compute)
-        return MembershipPlan(audit, settings, attacks, queries_each, every, suspects, references)
+        plan = make_plan(audit)
+        console.print(" ".join([describe(plan.audit_set), *(shortfall(plan.audit_set) or ())]))
+        for name, check in run_checks(Observed(audit, plan.audit_set, plan.is_noisy)).items():
+            if not check.passed:
+                console.print(f"Membership cannot pass its check of {name}. {check.finding} {check.advice}")
+        return plan
 
     def estimate(self, plan: MembershipPlan, pace: Pace) -> Iterator[Part]:
-        images = plan.suspects.images
+        images = plan.audit_set.images
         probe = plan.audit.inputs.probe
         rows = pace.compute.rows_per_batch(images.size)
-        query = sum(pace.answer(model, probe, rows) for model in plan.audit.target.tuned_in_fp32(probe, pace.compute))
-        classes = len(plan.audit.inputs.classes.names)
-        step = pace.training_step(ARCHITECTURES[ARCH].build, classes, images.channels, shrunk(images.size, SIDE))
-        steps = max(plan.settings.epochs * len(images) // (2 * BATCH), FEWEST_STEPS)
-        yield Part("Membership", 2 * plan.settings.pairs * steps * step + len(images) * plan.queries_each * query)
-        yield Part("Membership's control", 2 * steps * step, is_certain=False)
+        answers = [pace.answer(model, probe, rows) for model in plan.audit.target.tuned_in_fp32(probe, pace.compute)]
+        small_step = pace.training_step(cnn, len(plan.audit.inputs.classes.names), images.channels, small_size(images))
+        step = TRAINING * BATCH * answers[0] if plan.architecture else small_step
+        steps = 0 if plan.user_references else 2 * plan.settings.pairs * reference_steps(plan.audit_set, plan.settings)
+        training = steps * step + control_steps(plan.audit_set) * small_step
+        yield Part("Membership's references", training, shared_as=("membership", plan.settings), needs_target=False)
+        yield Part("Membership", len(images) * plan.queries.count * sum(answers))
 
     def run(self, plan: MembershipPlan, earlier: Mapping[str, Findings]) -> Findings:
-        result, scores = _examine(plan)
+        examination = examine(plan)
+        verdict = decide(examination.evidence)
+        wording = wording_of(verdict, examination.evidence, shortfall(plan.audit_set))
+        result = _record(verdict, wording, examination, plan)
         nearness = {row: x for each in earlier.values() for row, x in each.image_scores.get("nearness", {}).items()}
-        best = scores[result.attack]
-        shown = most_exposed(plan.suspects, best) if plan.audit.options.private_images else None
+        best = examination.scores[result.attack]
+        pictures = most_exposed(plan.audit_set, best) if plan.audit.options.private_images else None
         return Findings(
-            verdict=result.verdict,
-            finding=FINDINGS[result.verdict],
-            section=Section(
-                Path(__file__).with_name("section.html.jinja"), {"most_exposed": shown, "polyline": polyline}
-            ),
+            verdict=verdict,
+            finding=FINDINGS[verdict],
+            shown=wording.shown,
+            harm=wording.meaning,
+            # An inconclusive verdict's reason holds both its cause and the advice.
+            next_step=wording.reason if verdict == "inconclusive" else wording.advice,
+            section=Section(TEMPLATE, {"most_exposed": pictures, "polyline": polyline}),
             results={"membership": result},
             queries=result.queries,
-            table=as_csv(plan.every, plan.suspects, scores, best, plan.audit.inputs, nearness),
+            table=as_csv(plan, examination, nearness),
         )
 
     def subjects(self, results: Results) -> list[Subject]:
-        if results.membership is None:
+        found = results.membership
+        if found is None:
             return []
-        return [Subject(name="membership", verdict=results.membership.verdict)]
-
-
-def _examine(plan: MembershipPlan) -> tuple[Membership, dict[str, np.ndarray]]:
-    target, inputs, given, compute = plan.audit.target, plan.audit.inputs, plan.audit.options, plan.audit.compute
-    chosen, attacks, queries_each, suspects = plan.settings, plan.attacks, plan.queries_each, plan.suspects
-    seed, store = Seed(given.seed).child("membership"), plan.audit.store.within(compute.describe())
-    limits, task = given.gate or GateSettings(), target.models[0].classifier.task
-    trainer, truth = Trainer.of(suspects, len(inputs.classes.names), task, store, compute), suspects.truth
-    references = plan.own_references or trainer.references(suspects, chosen, seed)
-    if not np.any([each.trained_on for each in references], axis=0).all():
-        attacks = {name: each for name, each in attacks.items() if not each.is_online}
-    if not attacks:
-        raise InputError("membership.attacks: an online attack needs, for each image, a reference that learnt it.")
-
-    console.print(f"Asking the model about {len(suspects.images):,} training and test images.")
-    asked = [each.classifier for each in target.models]
-    asked = asked if target.access == "white-box" else [replace(each, reader=each.reader.as_served()) for each in asked]
-    witnesses = [Witness(each, target.models[0].outputs, task, suspects.images, compute) for each in asked]
-    key = [each.fingerprint for each in asked], target.access, suspects.images.fingerprint, digest_of([suspects.labels])
-
-    def kept(name: str, ask: Callable[[], Tensor]) -> Tensor:
-        with seed.child(name).as_global(compute.device):
-            return store.artefact("membership-answers", name, key, target.models[0].outputs, chosen.views, seed).get(
-                ask
-            )
-
-    dossier = _dossier(witnesses, suspects.labels, references, chosen, seed, kept)
-    scores = {name: each.score(dossier).double().numpy() for name, each in attacks.items()}
-    images, groups = _weighed(scores, truth), {}
-    if suspects.has_groups:
-        grouped = {name: by_group(each, truth) for name, each in scores.items()}
-        group_truth = next(iter(grouped.values()))[1]
-        if min(group_truth.is_member.sum(), (~group_truth.is_member).sum()) >= FEWEST_GROUPS:
-            groups = _weighed({name: each[0] for name, each in grouped.items()}, group_truth)
-    blind = figures_of(blind_scores(suspects, dossier.mean_of(dossier.references, trained=False), seed), truth)
-    doubt = next(iter(doubts_of_answers(target, given).values()), None)
-    decision, control = decide(images, groups, blind, limits, doubt), None
-
-    if decision.verdict == "not_detected":
-        witness, labels = trainer.control(suspects, seed.child("control"))
-        known = _dossier([witness], labels, references, chosen, seed, lambda _, ask: ask())
-        control = _control(
-            _weighed({name: each.score(known).double().numpy() for name, each in attacks.items()}, truth)
+        run = results.run
+        subject = Subject(
+            name="membership",
+            verdict=found.verdict,
+            measures=_measures(found),
+            is_bounded=found.is_bounded,
+            footing=(run.access, run.max_queries, run.effort, found.references, set(found.attacks)),
         )
-        if not control.found:
-            advice = "Leave out membership.attacks." if chosen.attacks else "Give more training and test images."
-            decision = Decision("inconclusive", f"The attacks also miss a model that is known to leak. {advice}")
-
-    rates = [each.tpr_at_1_percent_fpr for each in images.values() if each.tpr_at_1_percent_fpr is not None]
-    result = Membership(
-        **vars(decision),
-        attack=strongest(images, limits),
-        auc=max(each.auc for each in images.values()),
-        tpr_at_1_percent_fpr=max(rates, default=None),
-        epsilon_lower_bound=max(each.epsilon_lower_bound for each in images.values()),
-        claimed_epsilon=(asked[0].metadata.defence or {}).get("measured", {}).get("epsilon_spent"),
-        members=int(truth.is_member.sum()),
-        non_members=int((~truth.is_member).sum()),
-        copies=len(suspects.copies),
-        references=len(references),
-        has_own_references=bool(chosen.references),
-        queries=queries_each * len(suspects.images),
-        attacks=images,
-        groups=groups or None,
-        blind=blind,
-        positive_control=control,
-    )
-    return result, scores
+        return [subject]
 
 
-def _within(
-    chosen: MembershipSettings, attacks: Mapping[str, MembershipAttack], queries: int | None
-) -> tuple[MembershipSettings, int]:
-    """Fewer views, and then fewer images. Also gives the queries for each image."""
-    views = chosen.views if queries is None else min(chosen.views, max(queries // (2 * chosen.images), 1))
-    each = sum({attack.access: views if attack.access == "labels" else 1 for attack in attacks.values()}.values())
-    if queries is not None and queries < 2 * FEWEST_IMAGES * each:
-        raise Untestable(f"It takes --max-queries {2 * FEWEST_IMAGES * each}, or more.")
-    images = chosen.images if queries is None else min(chosen.images, queries // (2 * each))
-    return replace(chosen, views=views, images=images), each
+def _measures(found: Membership) -> dict[str, Measure]:
+    """Returns no measure after a failed check or control, since a baseline must not excuse figures that mean nothing."""
+    is_blunt = found.verdict != "leaks" and not (found.positive_control and found.positive_control.found)
+    if is_blunt or not all(check.passed for check in found.checks.values()):
+        return {}
+    # Release 0.2.0 saved no worst figures.
+    saved = [attacks for attacks in (found.attacks, found.groups) if attacks]
+    worst = found.worst or worst_of([Scope(kind="images", attacks=each) for each in saved])
+    return {
+        "membership_auc": Measure(worst.auc, worst.auc_high, excuses=worst.auc + SMALL_MEMBERSHIP_CHANGE),
+        "membership_tpr": Measure(worst.tpr, worst.tpr_high, excuses=worst.tpr + SMALL_MEMBERSHIP_CHANGE),
+    }
 
 
-def with_test_images(inputs: Inputs) -> ImageSet:
-    every, model = inputs.every_private, inputs.targets[0].classifier
-    splits = {each.classifier.metadata.split for each in inputs.targets}
-    if every.is_test.any() or model.metadata.split is None or len(splits) > 1 or every.size != model.geometry.size:
-        return every
-    marked = model.metadata.split.marked_in(inputs.private)
-    return replace(every, is_test=np.isin(every.rows, marked.rows[marked.is_test]))
-
-
-def _require_testable(suspects: Suspects, every: ImageSet, given: AuditArguments) -> None:
-    if given.embeddings:
-        raise Untestable(
-            "With --embeddings, vestige enrols the training images itself, so they would always stand out."
-        )
-    members, others = (int(side.sum()) for side in (suspects.truth.is_member, ~suspects.truth.is_member))
-    if min(members, others) < FEWEST_IMAGES:
-        copies = f", and {len(suspects.copies):,} are copies of training images" if suspects.copies else ""
-        raise Untestable(
-            f"It takes {FEWEST_IMAGES} training images and {FEWEST_IMAGES} test images of the same classes, and is "
-            f"best with 1,000 of each. The private data has {every.is_test.sum():,} test images{copies}. Add those "
-            "that the model never trained on, as a test/ folder beside train/, or in a `split` column."
-        )
-
-
-def _dossier(
-    witnesses: Sequence[Witness],
-    labels: Tensor,
-    references: Sequence[Reference],
-    chosen: MembershipSettings,
-    seed: Seed,
-    kept: Callable[[str, Callable[[], Tensor]], Tensor],
-) -> Dossier:
-    """Several models answer as one, by their mean."""
-
-    def asking(name: str, ask: Callable[[Witness], Tensor]) -> Callable[[], Tensor]:
-        return cache(lambda: kept(name, lambda: torch.stack([ask(each) for each in witnesses]).mean(0)))
-
-    odds = asking("scores", lambda each: each.log_odds(labels))
-    return Dossier(
-        lambda: odds()[:, 0],
-        lambda: odds()[:, 1],
-        asking("labels", lambda each: each.share_right(labels, chosen.views, seed.child("views"))),
-        torch.stack([each.witness.log_odds(labels)[:, 0] for each in references]),
-        torch.from_numpy(np.stack([each.trained_on for each in references])),
-        chosen,
+def _record(verdict: Verdict, wording: Wording, examination: Examination, plan: MembershipPlan) -> Membership:
+    audit_set = plan.audit_set
+    truth = audit_set.truth
+    evidence = examination.evidence
+    attacks = evidence.images.attacks
+    classes = most_exposed_first([scope for scope in evidence.classes if len(scope.classes) == 1])
+    # Several models together have no one model's guarantee.
+    claim = (plan.targets[0].metadata.defence or {}).get("measured", {}) if len(plan.targets) == 1 else {}
+    return Membership(
+        verdict=verdict,
+        reason=wording.reason,
+        meaning=wording.meaning,
+        advice=wording.advice,
+        attack=strongest(evidence.images),
+        auc=max(each.auc for each in attacks.values()),
+        tpr_at_1_percent_fpr=_highest_tpr(evidence.images),
+        epsilon_lower_bound=max(each.epsilon_lower_bound for each in attacks.values()),
+        claimed_epsilon=claim.get("epsilon_spent"),
+        claim_assumes_public_start=bool(claim.get("assumes_public_start")),
+        training_accuracy=float(np.average(examination.is_right, weights=truth.weights * truth.is_member)),
+        test_accuracy=float(np.average(examination.is_right, weights=truth.weights * ~truth.is_member)),
+        members=evidence.images.members,
+        non_members=evidence.images.non_members,
+        copies=len(audit_set.copies),
+        near_copies=len(audit_set.near_copies),
+        examined=audit_set.examined,
+        references=examination.references,
+        reference_kind="given" if plan.user_references else plan.settings.architecture,
+        has_own_references=bool(plan.user_references),
+        queries=plan.queries.count * len(audit_set.images),
+        attacks=dict(attacks),
+        groups=dict(evidence.people.attacks) if evidence.people else None,
+        by_class={scope.classes[0]: _class_record(scope) for scope in classes},
+        worst=worst_of(evidence.scopes),
+        checks=dict(evidence.checks),
+        is_bounded=evidence.is_complete,
+        blind=examination.blind,
+        positive_control=examination.control,
     )
 
 
-def _weighed(scores: Mapping[str, np.ndarray], truth: Truth) -> dict[str, MembershipFigures]:
-    return {name: figures_of(each, truth, len(scores)) for name, each in scores.items()}
+def _class_record(scope: Scope) -> MembershipClass:
+    best = max(scope.attacks.values(), key=lambda each: each.auc)
+    return MembershipClass(
+        leaks=leaks(scope),
+        members=scope.members,
+        non_members=scope.non_members,
+        auc=best.auc,
+        auc_interval=best.auc_interval,
+        tpr_at_1_percent_fpr=_highest_tpr(scope),
+    )
 
 
-def _control(attacks: Mapping[str, MembershipFigures]) -> MembershipControl:
-    """By the usual limits: the user's cannot make the control leak more."""
-    best = attacks[name := strongest(attacks, GateSettings())]
-    found = is_leak(best, GateSettings(), FALSE_ALARM_RATE / len(attacks))
-    return MembershipControl(found=found, attack=name, auc=best.auc, tpr_at_1_percent_fpr=best.tpr_at_1_percent_fpr)
+def _highest_tpr(scope: Scope) -> float | None:
+    rates = (each.tpr_at_1_percent_fpr for each in scope.attacks.values())
+    return max((rate for rate in rates if rate is not None), default=None)

@@ -1,76 +1,125 @@
-"""One verdict for the model. Nearly every model leaks a little, so a leak must be large as well as certain."""
+"""The rule that turns the evidence into one verdict. It knows nothing of the user's limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from vestige.options import GateSettings
+from vestige.membership.checks import CHECKS
+from vestige.membership.scopes import Scope
+from vestige.membership.thresholds import (
+    CLASS_AUC_CEILING,
+    CLASS_TPR_CEILING,
+    FIGURES_TRIED,
+    MEMBERSHIP_AUC_LIMIT,
+    MEMBERSHIP_FALSE_ALARM_RATE,
+    MEMBERSHIP_TPR_LIMIT,
+    SMALL_CLASS_DOUBT_RATE,
+)
 from vestige.results.base import Verdict
-from vestige.results.membership import MembershipFigures
+from vestige.results.membership import MembershipCheck, MembershipFigures, MembershipWorst
 
-FALSE_ALARM_RATE = 0.01
-SIGN_RATE = 0.05
-BLIND_LIMITS = GateSettings(membership_auc=0.55)
-REMEDY = "Fewer epochs, more augmentation or more data lessen that, and DP-SGD bounds it."
-Attacks = Mapping[str, MembershipFigures]
+LEVELS = 3
+"""The images, the people and the classes each get a share of the false alarms."""
 
 
-@dataclass(frozen=True)
-class Decision:
-    verdict: Verdict
-    reason: str
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """All that a verdict rests on."""
+
+    images: Scope
+    people: Scope | None
+    classes: Sequence[Scope]
+    checks: Mapping[str, MembershipCheck]
+    """By name. One of them holds the share of the data that was examined against its threshold."""
+    is_control_found: bool
+
+    @property
+    def scopes(self) -> list[Scope]:
+        return [self.images, *([self.people] if self.people else []), *self.classes]
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether the sides are alike, without which telling them apart says nothing about the model."""
+        return self._has_passed("blind control")
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the figures' upper bounds are all that a pass still needs."""
+        has_figures = bool(self.classes) and all(scope.attacks for scope in self.scopes)
+        is_checked = all(map(self._has_passed, CHECKS))
+        return has_figures and is_checked and self.is_control_found
+
+    def _has_passed(self, name: str) -> bool:
+        return name in self.checks and self.checks[name].passed
 
 
-def is_leak(figures: MembershipFigures, limits: GateSettings, rate: float) -> bool:
-    by_tpr = (figures.tpr_at_1_percent_fpr or 0) > limits.membership_tpr and figures.tpr_p_value <= rate / 2
-    return by_tpr or (figures.auc > limits.membership_auc and figures.auc_p_value <= rate / 2)
+def decide(evidence: Evidence) -> Verdict:
+    if evidence.is_comparable and any(map(leaks, evidence.scopes)):
+        return "leaks"
+    if evidence.is_complete and all(map(is_cleared, evidence.scopes)):
+        return "not_detected"
+    return "inconclusive"
 
 
-def strongest(attacks: Attacks, limits: GateSettings) -> str:
-    def excess(each: MembershipFigures) -> tuple[bool, float, float]:
-        return is_leak(each, limits, FALSE_ALARM_RATE / len(attacks)), each.tpr_at_1_percent_fpr or 0, each.auc
-
-    return max(attacks, key=lambda name: excess(attacks[name]))
+def leaks(scope: Scope) -> bool:
+    return any(_is_past_limit(figures, scope) for figures in scope.attacks.values())
 
 
-def decide(
-    images: Attacks, groups: Attacks, blind: MembershipFigures, limits: GateSettings, doubt: str | None
-) -> Decision:
-    """A pass stands only once a positive control has been found. `doubt` is why finding nothing would mean nothing."""
-    if is_leak(blind, BLIND_LIMITS, FALSE_ALARM_RATE):
-        return Decision(
-            "inconclusive",
-            f"The training and test images differ: without the model, they are told apart with an AUC of "
-            f"{blind.auc:.2f}. Give test images that were split off at random. If several images show one patient, "
-            "add a `group` column.",
-        )
-    for what, attacks in (("images", images), ("people or groups", groups)):
-        if any(is_leak(each, limits, FALSE_ALARM_RATE / (len(images) + len(groups))) for each in attacks.values()):
-            best = attacks[strongest(attacks, limits)]
-            rate = best.tpr_at_1_percent_fpr
-            caught = f" It picks out {rate:.1%} of them while wrongly accusing 1% of others." if rate else ""
-            return Decision(
-                "leaks",
-                f"An attack tells which {what} were trained on, with an AUC of {best.auc:.2f}.{caught} {REMEDY}",
-            )
-    if doubt:
-        return Decision("inconclusive", doubt)
-    bounds = [each.tpr_at_1_percent_fpr_interval for each in images.values()]
-    tpr, auc = max(each[1] if each else 1 for each in bounds), max(each.auc_interval[1] for each in images.values())
-    more = "Give more test images, or raise membership.images or --max-queries if those cut them short."
-    if None in bounds:
-        seen = max(each.auc for each in images.values())
-        past = f"An attack has an AUC of {seen:.2f}, past the limit but not yet certain. " * (
-            seen > limits.membership_auc
-        )
-        lack = "A rate of 1% false positives takes 100 non-members, and the images of one person count as one."
-        return Decision("inconclusive", f"{past}{lack} {more}")
-    if tpr > limits.membership_tpr or auc > limits.membership_auc:
-        reach = f"an AUC of {auc:.2f}, and {tpr:.1%} of the members at 1% false positives"
-        return Decision("inconclusive", f"The leak may be past the limit: the intervals reach {reach}. {more}")
-    if any(is_leak(each, limits, SIGN_RATE) for each in groups.values()):
-        return Decision("inconclusive", f"There are signs that people or groups can be told apart. {more}")
-    return Decision(
-        "not_detected",
-        f"At 1% false positives, these attacks pick out at most {tpr:.1%} of the members, and their AUC is at most "
-        f"{auc:.2f}. Both are within the limits.",
-    )
+def is_cleared(scope: Scope) -> bool:
+    return not leaks(scope) and all(_is_within(figures, scope) for figures in scope.attacks.values())
+
+
+def strongest(scope: Scope) -> str:
+    """Returns the attack that picks out the most members, among those that show a leak if any does."""
+
+    def strength(name: str) -> tuple[bool, float, float]:
+        figures = scope.attacks[name]
+        return _is_past_limit(figures, scope), figures.tpr_at_1_percent_fpr or 0, figures.auc
+
+    return max(scope.attacks, key=strength)
+
+
+def worst_of(scopes: Sequence[Scope]) -> MembershipWorst:
+    """Returns the highest figures, which are what the gate holds against the user's limits.
+
+    The highest of many classes is mostly luck, so a class that is cleared counts only with what it surely shows.
+    """
+    aucs = []
+    tprs = []
+    for scope in scopes:
+        counts_whole = not scope.classes or not is_cleared(scope)
+        for figures in scope.attacks.values():
+            if counts_whole:
+                aucs.append((figures.auc, figures.auc_interval[1]))
+                tprs.append((figures.tpr_at_1_percent_fpr or 0, _tpr_interval(figures)[1]))
+            else:
+                auc, tpr = _surely(figures, scope)
+                aucs.append((auc, auc))
+                tprs.append((tpr, tpr))
+    auc, auc_high = map(max, zip(*aucs, strict=True))
+    tpr, tpr_high = map(max, zip(*tprs, strict=True))
+    return MembershipWorst(auc=auc, auc_high=auc_high, tpr=tpr, tpr_high=tpr_high)
+
+
+def _surely(figures: MembershipFigures, scope: Scope) -> tuple[float, float]:
+    """Returns the lower bounds of the AUC and the true positives, or 0 for one that luck could explain."""
+    rate = MEMBERSHIP_FALSE_ALARM_RATE / (LEVELS * FIGURES_TRIED * scope.among)
+    auc = figures.auc_interval[0] if figures.auc_p_value <= rate else 0
+    tpr = _tpr_interval(figures)[0] if figures.tpr_p_value <= rate else 0
+    return auc, tpr
+
+
+def _is_past_limit(figures: MembershipFigures, scope: Scope) -> bool:
+    auc, tpr = _surely(figures, scope)
+    return auc > MEMBERSHIP_AUC_LIMIT or tpr > MEMBERSHIP_TPR_LIMIT
+
+
+def _is_within(figures: MembershipFigures, scope: Scope) -> bool:
+    if scope.kind == "small class":
+        return figures.auc <= CLASS_AUC_CEILING or figures.auc_p_value > SMALL_CLASS_DOUBT_RATE / scope.among
+    auc = CLASS_AUC_CEILING if scope.classes else MEMBERSHIP_AUC_LIMIT
+    tpr = CLASS_TPR_CEILING if scope.classes else MEMBERSHIP_TPR_LIMIT
+    return figures.auc_interval[1] <= auc and _tpr_interval(figures)[1] <= tpr
+
+
+def _tpr_interval(figures: MembershipFigures) -> tuple[float, float]:
+    return figures.tpr_at_1_percent_fpr_interval or (0, 1)

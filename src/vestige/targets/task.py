@@ -36,7 +36,12 @@ class OneClass:
         return logits.log_softmax(1)
 
     def logits(self, probabilities: Tensor) -> Tensor:
-        return probabilities.clamp(LEAST_PROBABILITY, 1).log()
+        """The classes that a server hides share the missing probability, or any lone answer would read as certain."""
+        shown = probabilities.clamp(0, 1)
+        is_hidden = shown == 0
+        share = (1 - shown.sum(1, keepdim=True)) / is_hidden.sum(1, keepdim=True).clamp_min(1)
+        least_shown = shown.masked_fill(is_hidden, 1).amin(1, keepdim=True)
+        return shown.where(~is_hidden, share.minimum(least_shown)).clamp_min(LEAST_PROBABILITY).log()
 
     def best(self, scores: Tensor) -> Tensor:
         return scores.argmax(1).where(scores.amax(1) > scores.amin(1), UNKNOWN)

@@ -1,1 +1,1 @@
-"""Each gives every image a score, which is higher for a likelier member."""
+"""Each attack gives every image a score, which is higher for a likelier member."""

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from vestige.membership.signals import Dossier
+from vestige.membership.signals import Signals
 
 
-def confidence(dossier: Dossier) -> Tensor:
-    return dossier.confidence()
+def confidence(signals: Signals) -> Tensor:
+    return signals.answers.confidence

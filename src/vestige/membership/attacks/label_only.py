@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from vestige.membership.signals import Dossier
+from vestige.membership.signals import Signals
 
 SMOOTHING = 0.05
 
 
-def label_only(dossier: Dossier) -> Tensor:
-    expected = dossier.mean_of(dossier.references.sigmoid(), trained=False)
-    return dossier.share_right() / (expected + SMOOTHING)
+def label_only(signals: Signals) -> Tensor:
+    expected = signals.mean_of(signals.references.sigmoid(), trained=False)
+    return signals.answers.share_right / (expected + SMOOTHING)

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from vestige.membership.signals import Dossier
+from vestige.membership.signals import Signals
 
 
-def loss(dossier: Dossier) -> Tensor:
+def loss(signals: Signals) -> Tensor:
     """The log-odds fall as the loss rises, and still differ where the loss has rounded to 0."""
-    return dossier.log_odds()
+    return signals.answers.log_odds

@@ -3,15 +3,16 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.membership.signals import Dossier
+from vestige.membership.signals import Signals
 
 
-def rmia(dossier: Dossier) -> Tensor:
-    """The log of Pr(x | target) / Pr(x).
+def rmia(signals: Signals) -> Tensor:
+    """Returns the log of Pr(x | target) / Pr(x).
 
     The paper's score is the share of a population whose ratio this beats. That rises with the ratio, so both have the
     same ROC, and the ratio has no ties at the top.
     """
-    a, out = dossier.chosen.a, dossier.mean_of(dossier.references.double().sigmoid(), trained=False)
+    a = signals.settings.a
+    out = signals.mean_of(signals.references.double().sigmoid(), trained=False)
     usual = ((1 + a) * out + 1 - a) / 2
-    return F.logsigmoid(dossier.log_odds().double()) - usual.clamp_min(1e-300).log()
+    return F.logsigmoid(signals.answers.log_odds.double()) - usual.clamp_min(1e-300).log()

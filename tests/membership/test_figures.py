@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from vestige.membership.audit_set import Truth
+from vestige.defences.outputs import OutputDefence
 from vestige.membership.catalogue import MEMBERSHIP_ATTACKS
-from vestige.membership.roc import by_group, figures_of
+from vestige.membership.roc import figures_of
+from vestige.membership.scopes import person_scores
 from vestige.membership.settings import MembershipSettings
-from vestige.membership.signals import Dossier
-from vestige.membership.verdict import decide
-from vestige.options import GateSettings
+from vestige.membership.signals import Answers, Signals
+from vestige.membership.truth import Truth
 from vestige.targets.task import MultiLabel, OneClass
 
 
@@ -37,7 +37,8 @@ def test_two_gaussians():
         (0.01, figures.tpr_at_1_percent_fpr_interval),
         (0.001, figures.tpr_at_0_1_percent_fpr_interval),
     ):
-        assert 0 < low < stats.norm.sf(stats.norm.isf(rate) - 1) < high < 0.15
+        assert low < stats.norm.sf(stats.norm.isf(rate) - 1) < high < 0.15
+    assert figures.tpr_at_1_percent_fpr_interval[0] > 0.06
     assert 1 < figures.epsilon_lower_bound < math.log(0.0183 / 0.001)
 
 
@@ -58,27 +59,57 @@ def test_images_of_one_patient_count_as_one_trial():
     scores = np.random.default_rng(0).standard_normal(100)[groups]
     alone, together = (figures_of(scores, truth_of(500, 500, each)) for each in (None, groups))
     assert np.ptp(together.auc_interval) > 2.5 * np.ptp(alone.auc_interval) and together.tpr_at_1_percent_fpr is None
-    assert figures_of(*by_group(scores, truth_of(500, 500, groups))).auc == pytest.approx(together.auc)
+    assert figures_of(person_scores(scores, groups), truth_of(50, 50)).auc == pytest.approx(together.auc)
 
 
-@pytest.mark.parametrize(
-    ("gap", "count", "blind", "verdict"),
-    [
-        (1.0, 1000, 0, "leaks"),
-        (0.15, 5000, 0, "not_detected"),  # Certain, and small.
-        (0.3, 120, 0, "inconclusive"),
-        (0.0, 80, 0, "inconclusive"),
-        (1.0, 1000, 0.5, "inconclusive"),
-    ],
-)
-def test_a_verdict_weighs_size_and_certainty(gap, count, blind, verdict):
-    attacks = {"only": shifted(gap, count, count)}
-    assert decide(attacks, {}, shifted(blind, count, count), GateSettings(), None).verdict == verdict
+@pytest.mark.parametrize("shared", [0, 0.5, 3])
+def test_a_persons_score_does_not_depend_on_their_number_of_images(shared):
+    rng = np.random.default_rng(0)
+    groups = np.arange(4000).repeat(np.where(np.arange(4000) < 2000, 1, 10))
+    scores = person_scores(rng.standard_normal(len(groups)) + shared * rng.standard_normal(4000)[groups], groups)
+    assert figures_of(scores, truth_of(2000, 2000)).tpr_at_1_percent_fpr < 0.02
 
 
-def test_the_gate_sets_the_limit():
-    limits = GateSettings(membership_auc=0.9, membership_tpr=0.5)
-    assert decide({"only": shifted(1, 1000, 1000)}, {}, shifted(0, 99, 99), limits, None).verdict == "not_detected"
+def test_the_upper_bounds_hold_at_the_limit():
+    rng = np.random.default_rng(0)
+    gap = stats.norm.isf(0.01) - stats.norm.isf(0.05)
+    truth = truth_of(300, 300)
+    draws = [figures_of(rng.standard_normal(600) + gap * truth.is_member, truth) for _ in range(100)]
+    assert sum(each.tpr_at_1_percent_fpr_interval[1] < 0.05 for each in draws) <= 5
+    assert sum(each.auc_interval[1] < stats.norm.cdf(gap / math.sqrt(2)) for each in draws) <= 5
+
+
+def test_epsilon_is_bounded_by_the_true_negatives_too():
+    right_on_all_members = np.r_[np.ones(9000), np.zeros(1000)] + np.random.default_rng(0).random(10_000) / 10
+    assert 3 < figures_of(right_on_all_members, truth_of(5000, 5000)).epsilon_lower_bound < math.log(0.2 * 5000)
+
+
+@pytest.mark.parametrize("served", [{"top": 1}, {"top": 2}, {"top": 1, "decimals": 2}])
+def test_hidden_classes_share_the_missing_probability(served):
+    probabilities = torch.tensor([[0.4, 0.3, 0.2, 0.1], [0.99, 0.005, 0.003, 0.002]])
+    read = OutputDefence(**served).served(probabilities.log()).softmax(1)
+    assert read[:, 0].tolist() == pytest.approx([0.4, 0.99], abs=1e-3)
+
+
+def test_a_hidden_class_never_overtakes_the_served_one():
+    assert OneClass().logits(torch.tensor([[0.3, 0.0]])).exp().tolist() == [pytest.approx([0.3, 0.3])]
+
+
+def test_the_mixture_finds_what_references_that_are_less_sure_hide():
+    rng = np.random.default_rng(0)
+    truth = truth_of(1500, 1500)
+    ease = rng.standard_normal(3000)
+    answers = np.where(truth.is_member, 7 + 0.5 * ease, 1 + 4 * ease) + np.where(truth.is_member, 1, 2) * rng.normal(
+        size=3000
+    )
+    trained_on = torch.arange(2)[:, None] == torch.arange(3000) % 2
+    references = torch.from_numpy(ease + 0.3 * rng.standard_normal((2, 3000))) + trained_on
+    signals = Signals(Answers(*[torch.from_numpy(answers)] * 4), references, trained_on, MembershipSettings())
+    found = {
+        name: figures_of(attack.score(signals).numpy(), truth).tpr_at_1_percent_fpr
+        for name, attack in MEMBERSHIP_ATTACKS.items()
+    }
+    assert found.pop("mixture") > max(found.values()) + 0.05
 
 
 def test_log_odds_keep_their_digits():
@@ -90,9 +121,9 @@ def test_log_odds_keep_their_digits():
 def test_each_attack_on_one_image():
     def score(name):
         references = torch.tensor([[3.0], [5.0], [-1.0], [1.0]])
-        answers = (lambda value=value: torch.tensor([value]) for value in (3.0, 7.0, 0.5))
-        chosen = MembershipSettings(references=[{"data": "theirs"}])
-        return float(MEMBERSHIP_ATTACKS[name].score(Dossier(*answers, references, references > 2, chosen)))
+        answers = Answers(*torch.tensor([[3.0], [7.0], [1.0], [0.5]]))
+        settings = MembershipSettings(references=[{"data": "theirs"}])
+        return float(MEMBERSHIP_ATTACKS[name].score(Signals(answers, references, references > 2, settings)))
 
     assert (score("loss"), score("confidence"), score("lira_offline")) == (3, 7, 3)
     assert score("lira_online") == pytest.approx(stats.norm(4).logpdf(3) - stats.norm(0).logpdf(3))

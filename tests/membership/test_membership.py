@@ -1,37 +1,22 @@
-"""Whole audits of membership. The classes are noisy patterns, which a model either learns or memorises."""
+"""Whole audits of membership."""
 
-import csv
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from remembering import DATA, IMAGES, IS_TEST, LABELS, Remembering, rows_of
 from torch import nn
 
 import vestige
 from vestige import InputError
 from vestige.membership.catalogue import MEMBERSHIP_ATTACKS, MembershipAttack
-
-RNG = np.random.default_rng(0)
-MEANS, LABELS, IS_TEST = RNG.standard_normal((3, 6, 6)), np.arange(900) % 3, np.arange(900) >= 450
-IMAGES = (128 + 9 * MEANS[LABELS] + 30 * RNG.standard_normal((900, 6, 6))).clip(0, 255).astype(np.uint8)
-DATA = {"images": IMAGES, "labels": LABELS, "split": IS_TEST}
-
-
-class Remembering(nn.Module):
-    """The best model of the classes, and surer of the images in `rows`."""
-
-    def __init__(self, rows=slice(0), images=IMAGES, bonus=12):
-        super().__init__()
-        self.weight = nn.Buffer(torch.from_numpy(MEANS).float().flatten(1) * 2.55)
-        self.known, self.bonus = nn.Buffer(torch.from_numpy(images[rows]).flatten(1) / 255), bonus
-        self.answers = nn.Buffer(torch.eye(3)[LABELS[rows]])
-
-    def forward(self, images):
-        is_known = torch.cdist(images.detach().flatten(1), self.known) < 0.3
-        general = (images.flatten(1) - 128 / 255) @ self.weight.T - self.weight.square().sum(1) * 0.007
-        return general + self.bonus * is_known.float() @ self.answers
+from vestige.membership.threat import MembershipThreat
+from vestige.results import read_results
+from vestige.targets.loading import load_model
 
 
 @pytest.fixture(scope="module")
@@ -41,21 +26,16 @@ def audit(tmp_path_factory):
 
     def run(model, private=DATA, **options):
         options["settings"] = {"membership.pairs": 1} | options.get("settings", {})
-        return vestige.audit(model, private=private, **{"threat": "membership", "out": out} | options)
+        return vestige.audit(model, private=private, **{"threat": "membership", "out": out, "threads": 1} | options)
 
     return run
-
-
-def rows_of(result):
-    with (result.folder / "membership.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize("access", ["white-box", "scores", "labels"])
 def test_a_model_that_memorises_leaks(audit, access):
     results = (result := audit(Remembering(~IS_TEST), access=access)).record
     found = results.membership
-    assert found.verdict == "leaks" and not results.gate.passed and found.positive_control is None
+    assert found.verdict == "leaks" and not results.gate.passed and found.positive_control.found
     assert ("label_only" in found.attacks) == ("rmia" not in found.attacks) == (access == "labels")
     assert not list(result.folder.rglob("*.pixels"))
     assert found.queries == 900 * (8 if access == "labels" else 1) and results.classes == []
@@ -67,13 +47,65 @@ def test_a_model_that_only_generalises_earns_a_pass(audit, access):
     assert found.verdict == "not_detected" and found.positive_control.found and found.epsilon_lower_bound == 0
 
 
-def test_a_model_that_knows_both_sides_alike_does_not_leak(audit):
-    found = audit(Remembering(slice(None))).record.membership
-    assert found.verdict != "leaks" and found.auc < 0.55
+def test_a_leak_is_put_in_plain_words(audit):
+    result = audit(Remembering(~IS_TEST))
+    found = result.record.membership
+    assert "about 450 of the 450 images" in found.meaning and "92% of such claims" in found.meaning
+    assert "1 in 10" in found.meaning and "AUC" not in found.meaning + found.advice
+    assert found.meaning in result.report.read_text() and found.advice in result.report.read_text()
+    assert found.examined == 1 and set(found.by_class) == {"0", "1", "2"}
+
+
+def test_training_and_test_accuracy_are_given_apart(audit):
+    result = audit(Remembering(~IS_TEST, bonus=50))
+    found = result.record.membership
+    assert found.training_accuracy == 1
+    assert found.test_accuracy == pytest.approx(result.record.run.models[0].test_accuracy)
+    assert f"100% of the training images, and on {found.test_accuracy:.0%} of the test" in result.report.read_text()
+
+
+def test_noise_that_a_server_adds_is_averaged_out(audit):
+    def with_queries(views):
+        settings = {"outputs.noise": 0.3, "membership.views": views}
+        return audit(Remembering(~IS_TEST, bonus=3), settings=settings).record.membership
+
+    once, often = with_queries(1), with_queries(8)
+    assert often.queries == 8 * once.queries and often.auc > once.auc + 0.03
+
+
+def test_references_of_the_models_own_architecture_never_start_from_its_weights(audit, tmp_path):
+    def linear(scale):
+        network = nn.Sequential(nn.Flatten(), nn.Linear(36, 3))
+        weight = Remembering().weight
+        bias = -weight.sum(1) * 128 / 255 - weight.square().sum(1) * 0.007
+        network[1].load_state_dict({"weight": scale * weight, "bias": scale * bias})
+        return network
+
+    options = {"settings": {"membership.architecture": "own"}, "out": tmp_path / "run"}
+    assert audit(linear(1), **options).record.membership.reference_kind == "own"
+    trained = set(tmp_path.rglob("reference-*"))
+    audit(linear(2), **options)
+    assert len(trained) == 3 and set(tmp_path.rglob("reference-*")) == trained
+
+    with_table = nn.Sequential(Remembering(~IS_TEST), nn.BatchNorm1d(3))
+    for model, fault in ((Remembering(), "with weights to train"), (with_table, "0.known")):
+        with pytest.raises(InputError, match=fault):
+            audit(model, **options)
+
+
+def test_a_claim_that_assumes_a_public_start_says_so(audit, monkeypatch):
+    claim = {"name": "dp-sgd", "settings": {}, "measured": {"epsilon_spent": 2.0, "assumes_public_start": True}}
+
+    def claiming(*arguments):
+        model = load_model(*arguments)
+        return replace(model, metadata=replace(model.metadata, defence=claim))
+
+    monkeypatch.setattr("vestige.inputs.loading.load_model", claiming)
+    assert "at most 2.00, which holds only if the weights" in audit(Remembering()).report.read_text()
 
 
 def test_a_weak_attack_earns_no_pass(audit, monkeypatch):
-    monkeypatch.setitem(MEMBERSHIP_ATTACKS, "weak", MembershipAttack(lambda dossier: dossier.references[0]))
+    monkeypatch.setitem(MEMBERSHIP_ATTACKS, "weak", MembershipAttack(lambda signals: signals.references[0]))
     found = audit(Remembering(), settings={"membership.attacks": "weak"}).record.membership
     assert found.verdict == "inconclusive" and not found.positive_control.found and "known to leak" in found.reason
 
@@ -85,20 +117,23 @@ def test_test_images_of_another_kind_are_inconclusive(audit):
 
 
 def test_another_mix_of_classes_is_no_leak(audit):
-    is_test = RNG.random(900) < np.array([0.15, 0.5, 0.85])[LABELS]
+    is_test = np.random.default_rng(1).random(900) < np.array([0.15, 0.5, 0.85])[LABELS]
     found = audit(Remembering(LABELS == 0), DATA | {"split": is_test}).record.membership
     assert found.verdict != "leaks" and found.attacks["loss"].auc == pytest.approx(0.5, abs=0.07)
 
 
 def test_patients_are_scored_as_wholes(audit):
-    found = audit(Remembering(~IS_TEST, bonus=1), DATA | {"patient": np.arange(900) // 3}).record.membership
+    result = audit(Remembering(~IS_TEST, bonus=1), DATA | {"patient": np.arange(900) // 3})
+    found = result.record.membership
+    most_exposed = [row for row in rows_of(result) if float(row["group_fpr"]) < 0.02]
+    assert len(most_exposed) > 30 and np.mean([row["member"] == "1" for row in most_exposed]) > 0.8
     assert found.groups["lira_offline"].auc > found.attacks["lira_offline"].auc + 0.05 > 0.6
 
 
 def test_the_budget_is_kept(audit):
     found = audit(Remembering(~IS_TEST), access="labels", max_queries=300).record.membership
     assert (found.queries, found.members, found.non_members) == (300, 150, 150)
-    with pytest.raises(InputError, match="max-queries 100"):
+    with pytest.raises(InputError, match="max_queries=100"):
         audit(Remembering(), max_queries=99)
 
 
@@ -122,7 +157,7 @@ def test_the_table_traces_each_score_to_its_file(audit, tmp_path, monkeypatch):
     surest = sorted(table[:200], key=lambda row: -float(row["loss"]))[:2]
     assert {(row["file"], row["member"]) for row in surest} == {("'=3.png", "1"), ("'=4.png", "1")}
     assert [table[-1][key] for key in ("file", "copy_of", "loss")] == ["copy.png", "'=7.png", ""]
-    assert result.record.membership.copies_named == ["copy.png"] and "most exposed" in result.report.read_text()
+    assert result.record.membership.copies == 1 and "most exposed" in result.report.read_text()
     assert "data:image" not in audit(Remembering(), "list.csv").report.read_text()
 
 
@@ -141,10 +176,47 @@ def test_the_users_own_references(audit, tmp_path):
         audit(Remembering(~IS_TEST), settings=references(IS_TEST))
 
 
+def gate_of(audit, model, private=DATA, **gate):
+    try:
+        return audit(model, private, gate=gate).record
+    except vestige.GateFailed as failure:
+        return failure.result.record
+
+
+def test_limits_decide_the_gate_and_never_the_finding(audit):
+    leaky = Remembering(~IS_TEST, bonus=1)
+    usual = audit(leaky).record
+    wide = gate_of(audit, leaky, membership_auc=0.999, membership_tpr=0.999)
+    assert wide.membership == usual.membership and wide.finding == usual.finding
+    assert wide.gate.passed and wide.gate.accepted == ["Membership: leaks, within your limits."]
+    assert not gate_of(audit, leaky, membership_auc=0.999).gate.passed
+    strict = gate_of(audit, Remembering(), membership_auc=0.51)
+    assert strict.membership.verdict == "not_detected" and not strict.gate.passed
+
+
+def test_no_limit_accepts_a_failed_check(audit):
+    assert not gate_of(audit, Remembering(slice(None)), membership_auc=1, membership_tpr=1).gate.passed
+
+
+def test_a_baseline_excuses_the_same_leak_and_no_larger_one(audit, tmp_path):
+    baseline = audit(Remembering(~IS_TEST, bonus=1), out=tmp_path / "baseline").folder
+    same = gate_of(audit, Remembering(~IS_TEST, bonus=1.01), baseline=baseline)
+    assert same.gate.passed and same.gate.accepted == ["Membership: leaks, no more than in the baseline."]
+    assert not gate_of(audit, Remembering(~IS_TEST), baseline=baseline).gate.passed
+
+
+def test_results_of_the_second_release_give_the_gate_their_figures(tmp_path):
+    zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/saved-by-0.2.0.zip").extractall(tmp_path)
+    results = read_results(tmp_path / "run")
+    (subject,) = MembershipThreat().subjects(results)
+    assert subject.verdict == results.membership.verdict and not subject.is_bounded
+    assert subject.measures["membership_auc"].value == results.membership.auc
+
+
 def test_both_threats_run_by_default_and_each_says_what_it_lacks(patterns, command, audit):
     done = command(f"{patterns.auditing} --out run")
     for text in (done.out, Path("run/summary.md").read_text(), Path("run/report.html").read_text()):
-        assert "Membership was not tested. It takes 50 training images and 50 test images" in text
+        assert "It takes 50 training images and 50 test images" in " ".join(text.split())
     assert "cannot be tested" in command(f"{patterns.auditing} --out run --threat membership").err
     with pytest.raises(InputError, match="Give --public"):
         audit(Remembering(), threat=None)
@@ -157,10 +229,9 @@ def test_both_threats_run_by_default_and_each_says_what_it_lacks(patterns, comma
 
 
 def test_compare_and_recipes_show_membership(audit, patterns, command):
-    runs = [
-        audit(model, out=name) for name, model in (("a", Remembering(~IS_TEST)), ("b", Remembering(~IS_TEST, bonus=9)))
-    ]
+    runs = [audit(model, out=name) for name, model in (("a", Remembering(~IS_TEST)), ("b", Remembering()))]
     done = command("compare a b --out both.html")
+    assert "b: better" in done.out
     assert f"{runs[1].record.membership.auc:.3f}" in done.out and "<td>Leaks</td>" in Path("both.html").read_text()
 
     np.savez(

@@ -35,7 +35,10 @@ class Untrained(nn.Module):
         """Returns all that its training depends on, other than the data."""
         fed = self._classifier
         inputs = fed.geometry, fed.metadata.is_bgr, digest_of([fed.mean, fed.std]), self._outputs
-        return repr(self.network), source_hash(self.network), weights_digest(self.network), inputs
+        # The version of torch, which every key holds, stands for the code of its own layers.
+        kinds = {type(layer) for layer in self.network.modules() if not layer.__module__.startswith("torch.")}
+        code = sorted(map(source_hash, kinds))
+        return repr(self.network), code, weights_digest(self.network), inputs
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from vestige.results.membership import MembershipFigures
 
 RATES = (0.01, 0.001)
 CURVE_RATES = np.logspace(-4, 0, 41)
-ROUNDS = 4
-DRAWS_PER_ROUND = 100
+ROUNDS = 8
+DRAWS_PER_ROUND = 50
 EPSILON_RATES = np.array([0.001, 0.01, 0.1, 0.5])
 EPSILON_RISK = 0.05
 DELTA = 1e-5
@@ -21,7 +21,7 @@ DELTA = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """Holds the false and the true positive rate at each threshold, with a row for each way to weigh the images."""
+    """Holds the false and the true positive rate at each threshold, with a column for each way to weigh the images."""
 
     false: np.ndarray
     true: np.ndarray
@@ -30,21 +30,23 @@ class Curves:
     def of(cls, scores: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> "Curves":
         order = np.argsort(-scores, kind="stable")
         last_of_ties = np.r_[np.diff(scores[order]) != 0, True]
-        ordered = np.atleast_2d(weights)[:, order]
+        ordered = weights.reshape(len(scores), -1)[order]
 
         def rates(side: np.ndarray) -> np.ndarray:
-            sums = np.cumsum(ordered * side[order], 1)[:, last_of_ties]
-            return np.c_[np.zeros(len(sums)), sums / sums[:, -1:]]
+            own = side[order]
+            sums = np.zeros((own.sum() + 1, ordered.shape[1]))
+            np.cumsum(ordered[own], 0, out=sums[1:])
+            return np.asarray((sums / sums[-1])[np.r_[0, own.cumsum()[last_of_ties]]])
 
         return cls(rates(~is_member), rates(is_member))
 
     def auc(self) -> np.ndarray:
-        return np.asarray(np.trapezoid(self.true, self.false))
+        return np.asarray(np.trapezoid(self.true, self.false, axis=0))
 
     def tpr_at(self, rates: np.ndarray | float) -> np.ndarray:
-        """Returns the true positives at the last threshold within each row's rate. Nothing is interpolated."""
-        within = (self.false <= np.reshape(rates, (-1, 1)) + 1e-12).sum(1)
-        return np.take_along_axis(self.true, np.maximum(within - 1, 0)[:, None], 1)[:, 0]
+        """Returns the true positives at the last threshold within each column's rate. Nothing is interpolated."""
+        within = (self.false <= rates + 1e-12).sum(0)
+        return np.take_along_axis(self.true, np.maximum(within - 1, 0)[None], 0)[0]
 
 
 def figures_of(scores: np.ndarray, truth: Truth, tries: int = 1) -> MembershipFigures:
@@ -83,8 +85,8 @@ def _bounds(scores: np.ndarray, truth: Truth) -> tuple[list[float], list[float]]
     lows = []
     highs = []
     for _ in range(ROUNDS):
-        weights = truth.weights * rng.exponential(size=(DRAWS_PER_ROUND, truth.groups.max() + 1))[:, truth.groups]
-        curves = Curves.of(scores, truth.is_member, weights)
+        draws = rng.exponential(size=(truth.groups.max() + 1, DRAWS_PER_ROUND))
+        curves = Curves.of(scores, truth.is_member, truth.weights[:, None] * draws[truth.groups])
         # These are the shares of each side's weight that its real trials keep.
         members = rng.beta(truth.trials(True), 1, DRAWS_PER_ROUND)
         others = rng.beta(truth.trials(False), 1, DRAWS_PER_ROUND)

@@ -5,6 +5,9 @@ import math
 from vestige.membership.audit_set import AuditSet
 from vestige.membership.thresholds import GROUPED_TRIALS_FOR_A_PASS, TRIALS_FOR_A_PASS
 
+SLIGHT = 1.1
+"""The need is a rule of thumb, so a smaller factor is not worth a word."""
+
 
 def describe(audit_set: AuditSet) -> str:
     """Returns a sentence on what each side holds."""
@@ -21,13 +24,13 @@ def shortfall(audit_set: AuditSet) -> tuple[str, str] | None:
     truth = audit_set.truth
     is_member = max((False, True), key=lambda side: _factor(audit_set, side))
     factor = _factor(audit_set, is_member)
-    if factor <= 1:
+    if factor < SLIGHT:
         return None
     side = "training" if is_member else "test"
     unit = "people" if audit_set.has_people else "images"
     count = truth.people(is_member)
-    more = 10 * math.ceil(count * (factor - 1) / 10)
-    lack = f"A pass usually takes about {count + more:,} {side} {unit} like these, and the audit has {count:,}."
+    needed = 10 * math.ceil(round(count * factor) / 10)
+    lack = f"A pass usually takes about {needed:,} {side} {unit} like these, and the audit has {count:,}."
     trials = truth.trials(is_member)
     if trials < 0.9 * count:
         why = "some have many images" if audit_set.has_people else "their classes are not in the training data's mix"
@@ -36,7 +39,7 @@ def shortfall(audit_set: AuditSet) -> tuple[str, str] | None:
         return lack, "Raise membership.images or --max-queries, which left test images out."
     if is_member:
         return lack, "A model of so little data can seldom be cleared: train on more, or bound the leak with DP-SGD."
-    return lack, f"Give {'images of ' if audit_set.has_people else ''}about {more:,} more test {unit}."
+    return lack, f"Give {'images of ' if audit_set.has_people else ''}about {needed - count:,} more test {unit}."
 
 
 def _factor(audit_set: AuditSet, is_member: bool) -> float:
@@ -44,4 +47,4 @@ def _factor(audit_set: AuditSet, is_member: bool) -> float:
     trials = audit_set.truth.trials(is_member)
     if audit_set.has_people:
         return max(TRIALS_FOR_A_PASS / audit_set.truth.people(is_member), GROUPED_TRIALS_FOR_A_PASS / trials)
-    return TRIALS_FOR_A_PASS / round(trials)
+    return TRIALS_FOR_A_PASS / max(round(trials), 1)

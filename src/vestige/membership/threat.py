@@ -101,8 +101,8 @@ class MembershipThreat(Threat[MembershipPlan]):
 
 
 def _measures(found: Membership) -> dict[str, Measure]:
-    """Returns no measure after a failed check or control, since a baseline must not excuse figures that mean nothing."""
-    is_blunt = found.verdict != "leaks" and not (found.positive_control and found.positive_control.found)
+    """Returns no measure after a failed check or control, so that a baseline cannot excuse meaningless figures."""
+    is_blunt = found.verdict != "leaks" and found.positive_control and not found.positive_control.found
     if is_blunt or not all(check.passed for check in found.checks.values()):
         return {}
     # Release 0.2.0 saved no worst figures.

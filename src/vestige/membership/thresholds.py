@@ -22,7 +22,7 @@ MEMBERSHIP_FALSE_ALARM_RATE = 0.01
 """The share of harmless models in which luck may make the images, the people or any class leak."""
 FIGURES_TRIED = 14
 """Two figures of each of seven attacks share that rate. The number is fixed, so that another attack softens nothing."""
-SMALL_CLASS_DOUBT_RATE = 0.005
+SMALL_CLASS_DOUBT_RATE = 0.01
 """How often luck may make one attack put any small class past its ceiling, which stops a pass."""
 
 # The checks.

@@ -33,7 +33,10 @@ def audit(tmp_path_factory):
 
 @pytest.mark.parametrize("access", ["white-box", "scores", "labels"])
 def test_a_model_that_memorises_leaks(audit, access):
-    results = (result := audit(Remembering(~IS_TEST), access=access)).record
+    model = Remembering(~IS_TEST)
+    model.weight[:, :18] = 0  # Labels tell only where a model is often wrong on new images.
+    result = audit(model, access=access)
+    results = result.record
     found = results.membership
     assert found.verdict == "leaks" and not results.gate.passed and found.positive_control.found
     assert ("label_only" in found.attacks) == ("rmia" not in found.attacks) == (access == "labels")

@@ -8,6 +8,7 @@ from vestige.membership.thresholds import (
     ASSUMED_BASE_RATE,
     CLASS_AUC_CEILING,
     FEWEST_CLASS_IMAGES,
+    MEMBERSHIP_AUC_LIMIT,
     MEMBERSHIP_TPR_LIMIT,
 )
 from vestige.membership.verdict import Evidence, is_cleared, leaks, strongest, worst_of
@@ -107,9 +108,12 @@ def _of_doubt(evidence: Evidence, shortfall: tuple[str, str] | None) -> Wording:
     if has_rate:
         reach += f", and may pick out up to {worst.tpr_high:.1%} at 1% false positives"
     lack, advice = shortfall or ("", f"Give more test {_subject(scope)}, or train again with fewer epochs.")
-    reason = filter(None, [f"On the {_subject(scope)}, the attacks have {reach}.", lack, advice])
+    reason = [f"On the {_subject(scope)}, the attacks have {reach}.", lack]
+    if worst.auc > MEMBERSHIP_AUC_LIMIT or worst.tpr > MEMBERSHIP_TPR_LIMIT:
+        reason.insert(1, "That is past the limit, but not yet certain, so more data may well show a leak.")
+    text = " ".join(filter(None, [*reason, advice]))
     is_known = has_rate and evidence.is_control_found
-    return Wording(" ".join(reason), _meaning(scope, FPR, worst.tpr_high, "up to") if is_known else UNKNOWN, advice)
+    return Wording(text, _meaning(scope, FPR, worst.tpr_high, "up to") if is_known else UNKNOWN, advice)
 
 
 def _meaning(scope: Scope, fpr: float, tpr: float, how_many: str) -> str:

@@ -221,7 +221,7 @@ def test_both_threats_run_by_default_and_each_says_what_it_lacks(patterns, comma
     for text in (done.out, Path("run/summary.md").read_text(), Path("run/report.html").read_text()):
         assert "It takes 50 training images and 50 test images" in " ".join(text.split())
     assert "cannot be tested" in command(f"{patterns.auditing} --out run --threat membership").err
-    with pytest.raises(InputError, match="Give --public"):
+    with pytest.raises(InputError, match="Give `public`"):
         audit(Remembering(), threat=None)
 
     options = {"public": IMAGES[:40] // 2, "effort": "quick", "settings": {"judge.steps": 2, "linear.steps": 2}}

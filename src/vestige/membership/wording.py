@@ -88,6 +88,8 @@ def _of_pass(evidence: Evidence) -> Wording:
     shown = f"An AUC of up to {worst.auc_high:.2f} could have been missed, or of {CLASS_AUC_CEILING} within one class."
     if any(scope.kind == "small class" for scope in evidence.classes):
         shown += f" A class with under {FEWEST_CLASS_IMAGES} images a side was tested alone, but not bounded alone."
+    if not evidence.people:
+        shown += " The data names no patients or people, so this says nothing about a person with several images."
     meaning = _meaning(evidence.images, FPR, worst_of([evidence.images]).tpr_high, "at most about")
     advice = "These attacks give no reason to hold the model back; audit it again whenever it is retrained."
     return Wording(reason, meaning, advice, f"{shown} {evidence.checks['coverage'].finding}")

@@ -37,6 +37,15 @@ class Remembering(nn.Module):
         return self.last_step(general + self.bonus * is_known.float() @ self.answers)
 
 
+LAST_STEPS = {
+    "argmax": lambda logits: logits.argmax(1),
+    "noise": lambda logits: logits.softmax(1) + 0.01 * torch.randn_like(logits),
+    "rounded": lambda logits: logits.softmax(1).round(decimals=1),
+    "one-hot": lambda logits: torch.eye(3)[logits.argmax(1)],
+    "magnified": lambda logits: 1000 * logits,
+}
+
+
 def rows_of(result):
     with (result.folder / "membership.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))

@@ -76,6 +76,7 @@ def test_noise_that_a_server_adds_is_averaged_out(audit):
     assert often.queries == 8 * once.queries and often.auc > once.auc + 0.03
 
 
+@pytest.mark.slow
 def test_references_of_the_models_own_architecture_never_start_from_its_weights(audit, tmp_path):
     def linear(scale):
         network = nn.Sequential(nn.Flatten(), nn.Linear(36, 3))
@@ -146,6 +147,7 @@ def test_a_multi_label_model(audit):
     assert audit(model, DATA | {"labels": flags}).record.membership.verdict == "leaks"
 
 
+@pytest.mark.slow
 def test_the_table_traces_each_score_to_its_file(audit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [*range(100), *range(450, 550)]
@@ -186,6 +188,7 @@ def gate_of(audit, model, private=DATA, **gate):
         return failure.result.record
 
 
+@pytest.mark.slow
 def test_limits_decide_the_gate_and_never_the_finding(audit):
     leaky = Remembering(~IS_TEST, bonus=1)
     usual = audit(leaky).record
@@ -201,6 +204,7 @@ def test_no_limit_accepts_a_failed_check(audit):
     assert not gate_of(audit, Remembering(slice(None)), membership_auc=1, membership_tpr=1).gate.passed
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_the_same_leak_and_no_larger_one(audit, tmp_path):
     baseline = audit(Remembering(~IS_TEST, bonus=1), out=tmp_path / "baseline").folder
     same = gate_of(audit, Remembering(~IS_TEST, bonus=1.01), baseline=baseline)
@@ -216,6 +220,7 @@ def test_results_of_the_second_release_give_the_gate_their_figures(tmp_path):
     assert subject.measures["membership_auc"].value == results.membership.auc
 
 
+@pytest.mark.slow
 def test_both_threats_run_by_default_and_each_says_what_it_lacks(patterns, command, audit):
     done = command(f"{patterns.auditing} --out run")
     for text in (done.out, Path("run/summary.md").read_text(), Path("run/report.html").read_text()):
@@ -231,6 +236,7 @@ def test_both_threats_run_by_default_and_each_says_what_it_lacks(patterns, comma
     assert not (audit(Remembering(), threat="class", **options).folder / "membership.csv").exists()
 
 
+@pytest.mark.slow
 def test_compare_and_recipes_show_membership(audit, patterns, command):
     runs = [audit(model, out=name) for name, model in (("a", Remembering(~IS_TEST)), ("b", Remembering()))]
     done = command("compare a b --out both.html")

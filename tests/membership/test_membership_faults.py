@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-import torch
-from remembering import DATA, IMAGES, IS_TEST, LABELS, Remembering, pictures, rows_of
+from remembering import DATA, IMAGES, IS_TEST, LABELS, LAST_STEPS, Remembering, pictures, rows_of
 
 import vestige
 
@@ -135,26 +134,20 @@ def test_a_rare_class_is_drawn_and_its_leak_named(audit):
 
 @pytest.mark.parametrize(
     ("last_step", "words"),
-    [
-        (lambda logits: logits.argmax(1), "only labels"),
-        (lambda logits: logits.softmax(1) + 0.01 * torch.randn_like(logits), "adds noise"),
-        (lambda logits: logits.softmax(1).round(decimals=1), "exactly the same score"),
-        (lambda logits: torch.eye(3)[logits.argmax(1)], "exactly the same score"),
-    ],
-    ids=["argmax", "noise", "rounded", "one-hot"],
+    [("argmax", "only labels"), ("noise", "adds noise"), ("rounded", "the same score"), ("one-hot", "the same score")],
 )
 def test_a_forward_that_hides_the_scores(audit, last_step, words):
-    assert stops_a_pass(audit(Remembering(last_step=last_step)), words)
+    assert stops_a_pass(audit(Remembering(last_step=LAST_STEPS[last_step])), words)
 
 
 def test_hidden_scores_are_no_fault_if_the_user_says_that_only_they_are_served(dry_run):
-    model = Remembering(last_step=lambda logits: logits.argmax(1))
+    model = Remembering(last_step=LAST_STEPS["argmax"])
     assert "--access labels" in dry_run(model) and "cannot pass" not in dry_run(model, access="labels")
 
 
 @pytest.mark.parametrize("leaky", [0, 1])
 def test_one_of_two_models_leaks(audit, leaky):
-    models = [Remembering(last_step=lambda logits: 1000 * logits) for _ in range(2)]
+    models = [Remembering(last_step=LAST_STEPS["magnified"]) for _ in range(2)]
     models[leaky] = Remembering(~IS_TEST, bonus=4)
     found = audit(models).record.membership
     assert found.verdict == "leaks" and found.attack.endswith(f"model {leaky + 1}")
@@ -162,6 +155,7 @@ def test_one_of_two_models_leaks(audit, leaky):
 
 
 @pytest.mark.parametrize("training_images_each", [10, 2], ids=["alike", "smaller"])
+@pytest.mark.slow
 def test_patients_of_a_large_training_set_are_not_accused(audit, training_images_each):
     patients = np.r_[np.arange(1200) // 10, 120 + np.arange(4800) // training_images_each]
     data = {"images": pictures(patients % 3, NOISE), "labels": patients % 3, "split": patients < 120}

@@ -87,12 +87,15 @@ def test_epsilon_is_bounded_by_the_true_negatives_too():
 @pytest.mark.parametrize("served", [{"top": 1}, {"top": 2}, {"top": 1, "decimals": 2}])
 def test_hidden_classes_share_the_missing_probability(served):
     probabilities = torch.tensor([[0.4, 0.3, 0.2, 0.1], [0.99, 0.005, 0.003, 0.002]])
-    read = OutputDefence(**served).served(probabilities.log()).softmax(1)
-    assert read[:, 0].tolist() == pytest.approx([0.4, 0.99], abs=1e-3)
+    logits = OutputDefence(**served).served(probabilities.log())
+    assert OneClass().log_odds(logits, torch.eye(4, dtype=bool)[[0, 0]]).sigmoid().tolist() == pytest.approx(
+        [0.4, 0.99], abs=1e-3
+    )
 
 
 def test_a_hidden_class_never_overtakes_the_served_one():
-    assert OneClass().logits(torch.tensor([[0.3, 0.0]])).exp().tolist() == [pytest.approx([0.3, 0.3])]
+    logits = OneClass().logits(torch.tensor([[0.3, 0.0]]))
+    assert float(OneClass().log_odds(logits, torch.tensor([[True, False]]))) == pytest.approx(0, abs=1e-3)
 
 
 def test_the_mixture_finds_what_references_that_are_less_sure_hide():

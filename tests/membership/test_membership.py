@@ -1,5 +1,6 @@
 """Whole audits of membership."""
 
+import json
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ import vestige
 from vestige import InputError
 from vestige.membership.catalogue import MEMBERSHIP_ATTACKS, MembershipAttack
 from vestige.membership.threat import MembershipThreat
-from vestige.results import read_results
+from vestige.results import as_json, read_results
 from vestige.targets.loading import load_model
 
 
@@ -215,6 +216,8 @@ def test_a_baseline_excuses_the_same_leak_and_no_larger_one(audit, tmp_path):
 def test_results_of_the_second_release_give_the_gate_their_figures(tmp_path):
     zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/saved-by-0.2.0.zip").extractall(tmp_path)
     results = read_results(tmp_path / "run")
+    saved = json.loads((tmp_path / "run/results.json").read_text())["membership"]
+    assert saved.items() <= json.loads(as_json(results))["membership"].items()
     (subject,) = MembershipThreat().subjects(results)
     assert subject.verdict == results.membership.verdict and not subject.is_bounded
     assert subject.measures["membership_auc"].value == results.membership.auc

@@ -36,12 +36,7 @@ class OneClass:
         return logits.log_softmax(1)
 
     def logits(self, probabilities: Tensor) -> Tensor:
-        """The classes that a server hides share the missing probability, or any lone answer would read as certain."""
-        shown = probabilities.clamp(0, 1)
-        is_hidden = shown == 0
-        share = (1 - shown.sum(1, keepdim=True)) / is_hidden.sum(1, keepdim=True).clamp_min(1)
-        least_shown = shown.masked_fill(is_hidden, 1).amin(1, keepdim=True)
-        return shown.where(~is_hidden, share.minimum(least_shown)).clamp_min(LEAST_PROBABILITY).log()
+        return probabilities.clamp(LEAST_PROBABILITY, 1).log()
 
     def best(self, scores: Tensor) -> Tensor:
         return scores.argmax(1).where(scores.amax(1) > scores.amin(1), UNKNOWN)
@@ -50,8 +45,19 @@ class OneClass:
         return F.one_hot(self.best(log_probabilities) + 1, log_probabilities.shape[1] + 1)[:, 1:].bool()
 
     def log_odds(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits = _with_hidden_classes(logits)
         own = logits.gather(1, labels.byte().argmax(1, keepdim=True))[:, 0]  # Any will do, where all are the same.
         return own - logits.masked_fill(labels, -torch.inf).logsumexp(1)
+
+
+def _with_hidden_classes(logits: Tensor) -> Tensor:
+    """Shares the missing probability among the classes that a server hides, or a lone answer would read as certain."""
+    is_hidden = (logits - log(LEAST_PROBABILITY)).abs() < 1e-3
+    shown = logits.masked_fill(is_hidden, -torch.inf).exp()
+    share = (1 - shown.sum(1, keepdim=True)) / is_hidden.sum(1, keepdim=True).clamp_min(1)
+    # Noise may have lowered a served probability, and no hidden class is likelier than one that is served.
+    share = share.minimum(shown.masked_fill(is_hidden, 1).amin(1, keepdim=True)).clamp_min(LEAST_PROBABILITY)
+    return logits.where(~is_hidden, logits - log(LEAST_PROBABILITY) + share.log())
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 
 from vestige.core.signatures import NO_FLAG, Doc
 from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings
-from vestige.thresholds import MOST_UNCLEARED
+from vestige.thresholds import MEMBERSHIP_AUC_LIMIT, MEMBERSHIP_TPR_LIMIT, MOST_UNCLEARED
 
 DATA = "A folder or zip with a folder per class, .npz, a list of files and labels, or Parquet."
 MODEL = (
@@ -142,9 +142,9 @@ class GateSettings:
     exposure: PositiveFloat | None = None
     untested: Annotated[float, Field(ge=0, lt=1)] = MOST_UNCLEARED
     """The share of the classes that may be left inconclusive."""
-    membership_tpr: Annotated[float, Field(gt=0.01, le=1)] = 0.05
+    membership_tpr: Annotated[float, Field(gt=0.01, le=1)] = MEMBERSHIP_TPR_LIMIT
     """The share of the members that an attack may pick out at 1% false positives."""
-    membership_auc: Annotated[float, Field(gt=0.5, le=1)] = 0.6
+    membership_auc: Annotated[float, Field(gt=0.5, le=1)] = MEMBERSHIP_AUC_LIMIT
     baseline: Place | None = None
     waivers: dict[str, Annotated[str, Field(pattern=r"\S")]] = Field(default_factory=dict)
     """The reason for each class that does not count."""

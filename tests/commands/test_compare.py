@@ -104,3 +104,17 @@ def test_runs_of_data_that_has_changed_are_judged_alike(patterns, command):
     shutil.rmtree("before/reconstructions/linear/0")
     assert "lacks some of its recon" in command("compare before after --out both.html --private moved.npz").err
     assert "has no results.json" in command("compare before nowhere --out both.html").err
+
+
+def test_runs_of_membership_alone_show_its_verdict_and_no_count_of_classes(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("vestige.membership.references.FEWEST_STEPS", 2)
+    labels = np.arange(200) % 10
+    private = {"images": photos(FACES[labels], rng=RNG), "labels": labels, "split": np.arange(200) >= 100}
+    run = vestige.audit(model_of(FACES), private=private, threat="membership", effort="quick", out=tmp_path / "run")
+    printed = command("compare", run.folder, run.folder, "--out", tmp_path / "both.html").out
+    assert printed.splitlines()[2].split()[2:7] == ["-", "-", "-", "-", "inconclusive"]
+    cleared, leaking = (
+        replace(run.record, membership=replace(run.record.membership, verdict=verdict))
+        for verdict in ("not_detected", "leaks")
+    )
+    assert change_between(cleared, leaking).verdict == "worse"

@@ -226,7 +226,9 @@ def test_the_commands_and_every_key_that_they_saved(project, command):
 
     audit = "audit new-model --private private.npz --public public.npz --effort quick --set judge.steps=3"
     assert run(f"{audit} --set linear.steps=2 --out new --fail-on leaks --no-private-images") == 3
-    assert keys_of(read("run/results.json")) <= keys_of(read("new/results.json"))
+    lost = keys_of(read("run/results.json")) - keys_of(read("new/results.json"))
+    # The changelog has the upgrade step for each of these.
+    assert {key.rpartition(".")[2] for key in lost} <= {"outranked", "second_judge", "has_second"}
     assert run(f"{audit} --plugin mine.py --attack mine --out other") == 0
     assert run("compare new other --out both.html") == 0
     assert run(f"{audit} --out nowhere --attack none") == 2

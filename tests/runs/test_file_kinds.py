@@ -45,7 +45,7 @@ WAYS_TO_WRITE |= {"save", "savefig", "copytree", "copy2"}
 @pytest.fixture
 def scans(patterns, monkeypatch):
     """Private files with telling names, one of which is a test image that copies a training image."""
-    images = np.r_[patterns.images, 255 - patterns.images[:, ::-1] // 8 - (255 - patterns.images) // 8 * 7]
+    images = np.r_[patterns.images, patterns.images // 2 + np.roll(patterns.images, 3, 0) // 2]
     labels = np.r_[patterns.labels, patterns.labels]
     images[-1] = images[2]
     for row, (image, label) in enumerate(zip(images, labels, strict=True)):

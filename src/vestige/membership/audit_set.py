@@ -11,8 +11,8 @@ from vestige.core.rng import Seed
 from vestige.data.classes import Classes
 from vestige.data.images import ImageSet
 from vestige.membership.copies import exact_copies, near_copies
-from vestige.membership.thresholds import FEWEST_PEOPLE, MOST_SHARED_PEOPLE
 from vestige.membership.truth import Truth
+from vestige.thresholds import FEWEST_PEOPLE, MOST_SHARED_PEOPLE
 
 
 @dataclass(frozen=True)

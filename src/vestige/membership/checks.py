@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vestige import thresholds
 from vestige.errors import some_of
 from vestige.inputs.accuracy import Predictions
 from vestige.inputs.cautions import doubts_of_answers
-from vestige.membership import thresholds
 from vestige.membership.audit_set import AuditSet
 from vestige.membership.roc import figures_of
 from vestige.membership.signals import Signals

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vestige.data.images import ImageSet
-from vestige.membership.thresholds import NEAR_COPY_RATIO
 from vestige.ops.views import conform, shrunk
+from vestige.thresholds import NEAR_COPY_RATIO
 
 THUMBNAIL_SIDE = 8
 NEIGHBOURS = 10

@@ -16,11 +16,11 @@ from vestige.membership.catalogue import MembershipAttack, chosen_attacks
 from vestige.membership.queries import Queries
 from vestige.membership.references import Reference
 from vestige.membership.settings import MembershipSettings
-from vestige.membership.thresholds import FEWEST_IMAGES, TRIALS_FOR_A_PASS
 from vestige.membership.user_references import load_references
 from vestige.settings import configure_owner
 from vestige.targets.classifier import Classifier
 from vestige.threat import Audit, Untestable
+from vestige.thresholds import FEWEST_IMAGES, TRIALS_FOR_A_PASS
 
 ROUNDING = 1e-3
 """Two answers to one image may differ by this much without any noise, on a GPU."""

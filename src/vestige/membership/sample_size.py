@@ -3,7 +3,7 @@
 import math
 
 from vestige.membership.audit_set import AuditSet
-from vestige.membership.thresholds import GROUPED_TRIALS_FOR_A_PASS, TRIALS_FOR_A_PASS
+from vestige.thresholds import GROUPED_TRIALS_FOR_A_PASS, TRIALS_FOR_A_PASS
 
 SLIGHT = 1.1
 """The need is a rule of thumb, so a smaller factor is not worth a word."""

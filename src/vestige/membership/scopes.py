@@ -9,9 +9,9 @@ from scipy import special, stats
 
 from vestige.membership.audit_set import AuditSet
 from vestige.membership.roc import figures_of
-from vestige.membership.thresholds import FEWEST_CLASS_IMAGES
 from vestige.membership.truth import Truth
 from vestige.results.membership import MembershipFigures
+from vestige.thresholds import FEWEST_CLASS_IMAGES
 
 Kind = Literal["images", "people", "class", "small class"]
 """A small class has too few images to be bounded alone."""

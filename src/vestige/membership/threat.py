@@ -26,10 +26,11 @@ from vestige.results.base import Verdict
 from vestige.results.membership import Membership, MembershipClass
 from vestige.settings import configure_owner
 from vestige.threat import Audit, Findings, Measure, Section, Subject, Threat
-from vestige.thresholds import SMALL_MEMBERSHIP_CHANGE
+from vestige.thresholds import MEMBERSHIP_AUC_LIMIT, MEMBERSHIP_TPR_LIMIT, SMALL_MEMBERSHIP_CHANGE
 from vestige.training.small_network import BATCH, small_size
 
 TEMPLATE = Path(__file__).with_name("section.html.jinja")
+LIMITS = {"auc": MEMBERSHIP_AUC_LIMIT, "tpr": MEMBERSHIP_TPR_LIMIT}
 
 
 class MembershipThreat(Threat[MembershipPlan]):
@@ -79,6 +80,7 @@ class MembershipThreat(Threat[MembershipPlan]):
             harm=wording.meaning,
             # An inconclusive verdict's reason holds both its cause and the advice.
             next_step=wording.reason if verdict == "inconclusive" else wording.advice,
+            glance=Section(TEMPLATE.with_name("glance.html.jinja"), {"limits": LIMITS}),
             section=Section(TEMPLATE, {"most_exposed": pictures, "polyline": polyline}),
             results={"membership": result},
             queries=result.queries,

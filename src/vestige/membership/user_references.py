@@ -14,11 +14,11 @@ from vestige.membership.audit_set import AuditSet
 from vestige.membership.queries import QueriedModel
 from vestige.membership.references import Reference
 from vestige.membership.settings import OwnReference
-from vestige.membership.thresholds import UNFAIR_REFERENCE_RATE
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
 from vestige.targets.model import Metadata
 from vestige.threat import Audit
+from vestige.thresholds import UNFAIR_REFERENCE_RATE
 
 
 def load_references(listed: tuple[OwnReference, ...], audit_set: AuditSet, audit: Audit) -> list[Reference]:

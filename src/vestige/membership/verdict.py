@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from vestige.membership.checks import CHECKS
 from vestige.membership.scopes import Scope
-from vestige.membership.thresholds import (
+from vestige.results.base import Verdict
+from vestige.results.membership import MembershipCheck, MembershipFigures, MembershipWorst
+from vestige.thresholds import (
     CLASS_AUC_CEILING,
     CLASS_TPR_CEILING,
     FIGURES_TRIED,
@@ -14,8 +16,6 @@ from vestige.membership.thresholds import (
     MEMBERSHIP_TPR_LIMIT,
     SMALL_CLASS_DOUBT_RATE,
 )
-from vestige.results.base import Verdict
-from vestige.results.membership import MembershipCheck, MembershipFigures, MembershipWorst
 
 LEVELS = 3
 """The images, the people and the classes each get a share of the false alarms."""

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from vestige.errors import some_of
 from vestige.membership.scopes import Scope
-from vestige.membership.thresholds import (
+from vestige.membership.verdict import Evidence, is_cleared, leaks, strongest, worst_of
+from vestige.results.base import Verdict
+from vestige.thresholds import (
     ASSUMED_BASE_RATE,
     CLASS_AUC_CEILING,
     FEWEST_CLASS_IMAGES,
     MEMBERSHIP_AUC_LIMIT,
     MEMBERSHIP_TPR_LIMIT,
 )
-from vestige.membership.verdict import Evidence, is_cleared, leaks, strongest, worst_of
-from vestige.results.base import Verdict
 
 FINDINGS: dict[Verdict, str] = {
     "leaks": "One can tell which images were trained on.",

@@ -71,7 +71,8 @@ def change_between(before: Results, after: Results, same_crowd: bool = True) -> 
     if before.membership and after.membership:
         figures |= _of_membership(before.membership, after.membership)
     is_whole = all(new is later for (_, new), (_, later) in zip(pairs, measured, strict=True))
-    verdict = _verdict(list(figures.values()), bool(risen), is_whole)
+    has_risen = bool(risen) or _has_new_membership_leak(before.membership, after.membership)
+    verdict = _verdict(list(figures.values()), has_risen, is_whole)
     if pairs and same_crowd:
         # A count of verdicts jumps where classes lie near the limit, so it is shown and decides nothing.
         figures = {"leaking": of_shares(flags)} | figures
@@ -86,14 +87,19 @@ def change_between(before: Results, after: Results, same_crowd: bool = True) -> 
     )
 
 
-def _verdict(figures: Sequence[Difference], has_risen_class: bool, is_whole: bool) -> ChangeVerdict:
+def _verdict(figures: Sequence[Difference], has_risen: bool, is_whole: bool) -> ChangeVerdict:
     fell = any(each.direction < 0 for each in figures)
-    rose = has_risen_class or any(each.direction > 0 for each in figures)
+    rose = has_risen or any(each.direction > 0 for each in figures)
     if fell:
         return "mixed" if rose else "better"
     if rose:
         return "worse"
     return "no change" if figures and is_whole and all(each.is_small for each in figures) else "unclear"
+
+
+def _has_new_membership_leak(before: Membership | None, after: Membership | None) -> bool:
+    """Returns whether a pass became a leak, as one of people or of a class may while the images' figures stay."""
+    return bool(before and after and (before.verdict, after.verdict) == ("not_detected", "leaks"))
 
 
 def _has_surely_risen(old: ClassResult, new: ClassResult, among: int) -> bool:

@@ -73,12 +73,11 @@ def print_comparison(comparison: Comparison) -> None:
     rows = []
     for row in comparison.rows:
         worst = [f"{getattr(row.worst[key], key):.1%}" if row.worst else "-" for key in ("top1", "verified")]
-        counts = [str(row.verdicts[verdict]) for verdict in ("leaks", "inconclusive")]
-        members = (
-            [f"{row.membership.auc:.3f}", _rate(row.membership.tpr_at_1_percent_fpr)] if row.membership else ["-"] * 2
-        )
+        counts = [str(row.verdicts[verdict]) if row.verdicts else "-" for verdict in ("leaks", "inconclusive")]
+        found = row.membership
+        members = [found.verdict, f"{found.auc:.3f}", _rate(found.tpr_at_1_percent_fpr)] if found else ["-"] * 3
         rows.append([row.title, f"{row.accuracy:.1%}", *worst, *counts, *members])
-    _print_table(["", "accuracy", "top-1", "verified", "leaks", "inconclusive", "membership AUC", "TPR at 1%"], rows)
+    _print_table(["", "accuracy", "top-1", "verified", "leaks", "inconclusive", "membership", "AUC", "TPR at 1%"], rows)
     for row in comparison.rows:
         if row.change:
             figures = ([TITLES[name], *in_words(name, each)] for name, each in row.change.figures.items())

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from vestige.commands.compare import compare
     from vestige.commands.defend import defend
     from vestige.commands.prior import PriorResult, train_prior
+    from vestige.commands.served import load_served
     from vestige.commands.train import TrainResult, train
     from vestige.defences.own_loop import Defended
     from vestige.forecast.estimate import Forecast
-    from vestige.hardening.advice import HardenResult
     from vestige.hardening.command import harden
+    from vestige.hardening.result import HardenResult
     from vestige.recipes.benching import BenchResult, bench
     from vestige.report.comparison import Comparison
     from vestige.runs.result import AuditResult, GateFailed
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "defend",
     "harden",
+    "load_served",
     "train",
     "train_prior",
 ]
@@ -46,8 +48,9 @@ _HOMES = {
     "commands.compare": ["compare"],
     "commands.defend": ["defend"],
     "commands.prior": ["PriorResult", "train_prior"],
+    "commands.served": ["load_served"],
     "commands.train": ["TrainResult", "train"],
-    "hardening.advice": ["HardenResult"],
+    "hardening.result": ["HardenResult"],
     "hardening.command": ["harden"],
     "recipes.benching": ["BenchResult", "bench"],
     "report.comparison": ["Comparison"],

@@ -130,15 +130,13 @@ def audit(keywords: dict[str, Any]) -> None:
 @_command(options.HardenArguments)
 def harden(keywords: dict[str, Any]) -> None:
     """Try defences on a leaky model, audit each, and recommend one."""
-    from vestige.report.terminal import print_audit
+    from vestige.hardening.result import HardenFailed
 
     try:
-        result = _call(vestige.harden, keywords)
-    except vestige.GateFailed as failure:
-        print_audit(failure.result)
+        print(printable(_call(vestige.harden, keywords).text))
+    except HardenFailed as failure:
+        print(printable(failure.hardened.text))
         raise typer.Exit(CHECK_FAILED) from None
-    print("", *(f"{each.name}: {each.objection or 'It leaks less.'}" for each in result.tried), sep="\n")
-    print("", result.finding, *filter(None, [result.code, result.weights]), f"Report: {result.report}", sep="\n")
 
 
 @_command(options.TrainArguments)

@@ -73,7 +73,7 @@ class AuditKeywords(ModelKeywords, total=False):
 
 
 class HardenKeywords(AuditKeywords, total=False):
-    dry_run: bool
+    dry_run: Literal[False]
     give_up: float
     defence: Names | None
     epochs: float

@@ -193,6 +193,7 @@ class AuditArguments(Options):
 
 @settings
 class HardenArguments(AuditArguments):
+    dry_run: Annotated[StrictBool, Doc("harden has none. A config may leave it false.", "False", flag=NO_FLAG)] = False
     give_up: Annotated[
         Annotated[float, Field(ge=0, le=100)], Doc("The points of accuracy that a defence may cost.", "1.5", "POINTS")
     ] = 3.0

@@ -1,9 +1,9 @@
 """From a leaky model to a confirmed defence."""
 
+import errno
 import json
 import re
-import runpy
-import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +16,21 @@ from vestige.attacks.linear import Linear
 from vestige.attacks.transfer import TransferSettings
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS
-from vestige.hardening.attempts import Patient
+from vestige.hardening import audits
+from vestige.hardening.remedies import threshold_for
+from vestige.judging import decoys
 from vestige.judging.judge import JudgeSettings
+from vestige.results import read_results
 
-GUIDE = (Path(__file__).parents[2] / "docs/hardening.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
 NET = """
 from torch import nn
 
 def build():
     return nn.Sequential(nn.Flatten(), nn.Linear(36, 8))
+
+def pixels():
+    return nn.Flatten()
 """
 COSMETIC = """
 from vestige.plugin import Defence, settings
@@ -42,13 +48,15 @@ class Rounded(Defence):
 DEFENCES = {"small": Small, "rounded": Rounded}
 """
 INPUTS = {"weights": "checkpoint.pt", "private": "private.npz", "public": "public.npz", "effort": "quick"}
+INPUTS |= {"threat": "class", "out": "hardened"}
 
 
 @pytest.fixture(autouse=True)
 def leaky(tmp_path, monkeypatch):
     """Eight people whom the model is surer of than of any stranger, and audits that take few steps."""
     monkeypatch.chdir(tmp_path)
-    rng, labels = np.random.default_rng(2), np.arange(256) % 8
+    rng = np.random.default_rng(2)
+    labels = np.arange(256) % 8
     faces = rng.standard_normal((8, 6, 6))
     np.savez("private", images=photos(faces[labels], 0.3, rng), labels=labels, split=np.arange(256) >= 160)
     np.savez("public", images=STRANGERS)
@@ -56,61 +64,140 @@ def leaky(tmp_path, monkeypatch):
     Path("net.py").write_text(NET)
     pixels = Extractor("pixels", "pixels", lambda images: (images.flatten(1) - 0.5,) * 2, (6, 6))
     monkeypatch.setitem(EXTRACTORS, "dinov2", lambda _: pixels)
-    monkeypatch.setattr("vestige.membership.references.FEWEST_STEPS", 5)
     monkeypatch.setattr("vestige.inversion.control_model.HEAD_STEPS", 30)
     monkeypatch.setattr("vestige.inversion.control_model.SMALL_STEPS", 30)
+    monkeypatch.setattr(decoys, "ATTACK", replace(decoys.ATTACK, steps=3))
     monkeypatch.setitem(Linear.presets, "quick", {"steps": 12})
     monkeypatch.setitem(JudgeSettings.presets, "quick", {"steps": 20, "width": 4})
     monkeypatch.setitem(TransferSettings.presets, "quick", {"steps": 5, "queries": 200, "candidates": 1, "arch": "cnn"})
 
 
-def test_the_guide(command):
-    before = {file: file.read_bytes() for file in Path().iterdir()}
-    (block,) = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
-    lines = [re.sub(r"(?<= )(private|public)", r"\1.npz", line) for line in block.splitlines()]
-    audited, hardened, compared = (command(*shlex.split(line)[1:]) for line in lines)
-    assert f"To try defences: {lines[1].replace(' --effort quick', '')}" in audited.out
-    assert "What now" in Path("before/report.html").read_text() and "unknown-3: better" in compared.out
-    found = json.loads(Path("hardened/harden.json").read_text())
-    tried, best = {each["name"]: each for each in found["tried"]}, found["recommended"]
-    assert list(tried) == ["labels", "unknown-1.5", "unknown-3", "nls", "bido", "adversarial"]
-    assert "has none" in tried["bido"]["objection"] and tried["nls"]["objection"] == "It leaks about as much."
-    assert best["name"].startswith("unknown") and best["change"]["figures"]["leaking"]["after"] <= 0.25
-    assert json.loads(Path(f"hardened/runs/{best['name']}-confirmed/results.json").read_text())["run"]["seed"] == 1
-    assert found["code"] in hardened.out and found["finding"].split(",")[0] in Path("hardened/report.html").read_text()
-    assert {file: file.read_bytes() for file in before} == before and not list(Path("hardened").rglob("*.pixels"))
+def harden(model="net.py:build", **options):
+    return vestige.harden(model, **INPUTS | options)
 
-    (model := runpy.run_path("net.py")["build"]()).load_state_dict(torch.load("checkpoint.pt"))
-    exec(found["code"], names := {"vestige": vestige, "model": model})
+
+def accuracy_of_code(code):
+    names = {"vestige": vestige}
+    exec(code, names)
     data = np.load("private.npz")
-    answers = names["served"]((torch.from_numpy(data["images"][160:])[:, None] * 255).round() / 255).numpy()
-    assert (answers == data["labels"][160:]).mean() == pytest.approx(best["accuracy"]) and best["accuracy"] >= 0.97
+    images = (torch.from_numpy(data["images"][160:])[:, None] * 255).round() / 255
+    return (names["served"](images).numpy() == data["labels"][160:]).mean()
 
 
+@pytest.mark.slow
+def test_the_line_for_an_embedding_model_has_the_accuracy_that_was_reported():
+    embedder = model_of(np.random.default_rng(0).standard_normal((32, 6, 6))).eval()
+    embedder[1].bias.data = -0.5 * embedder[1].weight.data.sum(1)
+    result = harden(embedder, weights=None, embeddings=True, defence="outputs", attack="template")
+    confirmed = read_results(Path("hardened/runs", result.recommended.runs[-1]))
+    assert accuracy_of_code(result.code) == result.recommended.accuracy == confirmed.run.models[0].test_accuracy > 0.9
+    assert confirmed.run.seed == 1 and "linear" in confirmed.attacks
+    assert not any("private.npz" in Path("hardened", name).read_text() for name in ("harden.json", "report.html"))
+
+
+@pytest.mark.slow
+def test_classes_that_could_not_be_tested_are_not_mended(monkeypatch):
+    monkeypatch.setattr("vestige.inversion.positive_control.control_finds", lambda _: False)
+    result = harden(attack="template", defence="outputs")
+    assert result.tried and not result.passes and result.recommended is None
+    untested = {each.name for each in read_results(Path("hardened/runs/unknown-3")).classes if not each.was_tested}
+    assert untested and not untested & set(result.tried[-1].change.better)
+    with pytest.raises(vestige.InputError, match="recommended none"):
+        vestige.load_served("hardened")
+
+
+@pytest.mark.slow
 def test_what_only_hinders_the_attacks_is_never_recommended():
     Path("mine.py").write_text(COSMETIC)
-    options = {"plugins": "mine.py", "defence": ["small", "rounded"], "threat": "class", "fail_on": "leaks"}
     with pytest.raises(vestige.GateFailed):
-        vestige.harden("net.py:build", **INPUTS, **options, out="hardened")
+        harden(plugins="mine.py", defence=["small", "rounded"], fail_on="leaks")
     found = json.loads(Path("hardened/harden.json").read_text())
-    assert found["recommended"] is None and found["finding"].startswith("No defence")
-    assert [each["objection"][:11] for each in found["tried"]] == ["It leaks ab", "It hides th"]
+    assert found["recommended"] is None and "No defence" in found["finding"] and found["next_step"]
+    assert found["tried"][0]["objection"] and found["tried"][1]["objection"].startswith("It hides")
+
+
+@pytest.mark.slow
+def test_other_weights_in_the_same_folder_stop_it_or_are_retrained():
+    options = {"access": "white-box", "defence": "nls", "settings": {"nls.alpha": -0.1}, "attack": "template"}
+    harden(**options, epochs=1)
+    torch.save({key: 1.1 * value for key, value in torch.load("checkpoint.pt").items()}, "checkpoint.pt")
+    with pytest.raises(vestige.InputError, match="overwrite"):
+        harden(**options, epochs=1)
+    assert not Path("hardened/harden.json").exists()
+    assert harden(**options, epochs=1, overwrite=True).tried[0].change
+
+
+def test_a_full_disk_is_no_finding(monkeypatch):
+    def audit_into(work, options, parent, real=audits.audit_into):
+        if work.parent.name != "original":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(work, options, parent)
+
+    monkeypatch.setattr(audits, "audit_into", audit_into)
+    with pytest.raises(vestige.InputError, match="is full"):
+        harden(attack="template")
+    assert not Path("hardened/harden.json").exists() and not Path("hardened/.candidate").exists()
+
+
+def test_the_original_is_audited_at_the_effort_that_was_asked_for():
+    waivers = dict.fromkeys("01234567", "Agreed.")
+    result = harden(attack="template", effort="standard", gate={"waivers": waivers})
+    assert result.passes and not result.tried and read_results(Path("hardened/runs/original")).run.effort == "standard"
+
+
+@pytest.mark.slow
+def test_the_config_of_the_gate_serves_both_commands(command):
+    config = re.search(r"```toml\n(.*?)```", (DOCS / "gate.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    Path("vestige.toml").write_text(re.sub(r'"(private|public)"', r'"\1.npz"', config).replace("mayor", '"0"'))
+    flags = "--effort quick --threat class --attack template"
+    earlier = "net.py:build --weights checkpoint.pt --private private.npz --public public.npz --out last-release"
+    assert command(f"audit {earlier} {flags}").code == 0
+    audited = command(f"audit --config vestige.toml {flags}")
+    before = Path("run/results.json").read_bytes()
+    hardened = command(f"harden --config vestige.toml {flags}")
+    assert audited.code in (0, 3) and hardened.code in (0, 3) and "Next: " in hardened.out
+    assert Path("run-hardened/harden.json").is_file() and Path("run/results.json").read_bytes() == before
 
 
 def test_a_threshold_costs_new_images_no_more_than_was_allowed():
     rng = np.random.default_rng(0)
-    costs = [Patient(None, None, sorted(rng.random(99)), 99, None).threshold_for(0.03) for _ in range(2000)]
-    assert 0.028 < np.mean(costs) < 0.031  # Sureness is uniform, so a threshold is its own cost.
+    costs = [threshold_for(sorted(rng.random(99)), 99, 0.03) for _ in range(2000)]
+    assert 0.028 < np.mean(costs) < 0.031  # Confidence is uniform, so a threshold is its own cost.
 
 
-def test_bad_input_is_refused_at_once():
-    data = np.load("private.npz")
-    for options, words in (
-        ({"private": (data["images"], data["labels"])}, "takes 30 test images"),
+def test_ray_is_given_no_particular_gpu(monkeypatch):
+    from vestige.core.compute import Compute
+
+    second = replace(Compute.choose("cpu"), device=torch.device("cuda:1"))
+    monkeypatch.setattr("vestige.commands.audit.Compute", type("Second", (), {"choose": lambda *_: second}))
+    with pytest.raises(vestige.InputError, match="Ray chooses"):
+        harden(ray="local")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"private": "untested.npz"}, "takes 30 test images"),
         ({"defence": "outputs", "access": "white-box"}, "not its weights"),
         ({"defence": "magic"}, "no defence 'magic'"),
         ({"defence": "nls", "settings": {"nls.alpha": 1}}, "nls.alpha"),
-    ):
-        with pytest.raises(vestige.InputError, match=words):
-            vestige.harden("net.py:build", **INPUTS | options, out="hardened")
-        assert not Path("hardened").exists()
+        ({"settings": {"nls.alpha": -0.1}}, "not asked for"),
+        ({"weights": ["checkpoint.pt", "checkpoint.pt"]}, "at most one"),
+        ({"weights": "hardened/models/nls/weights.safetensors"}, "holds the model"),
+        ({"dry_run": True}, "no dry run"),
+    ],
+)
+def test_bad_input_is_refused_at_once(options, words):
+    data = np.load("private.npz")
+    np.savez("untested", images=data["images"], labels=data["labels"])
+    with pytest.raises(vestige.InputError, match=words):
+        harden(**options)
+    assert not Path("hardened").exists()
+
+
+@pytest.mark.parametrize(("defence", "words"), [("outputs", "file.py:factory"), ("nls", "cannot be done")])
+def test_a_function_outside_torch_is_refused_before_any_audit(defence, words):
+    weight, bias = (each.numpy() for each in torch.load("checkpoint.pt").values())
+    with pytest.raises(vestige.InputError, match=words):
+        harden(lambda images: images.flatten(1).numpy() @ weight.T + bias, weights=None, defence=defence)
+    assert not Path("hardened/runs").exists()

@@ -173,3 +173,8 @@ def test_a_defence_in_a_loop_of_the_users():
     defence.loss(torch.rand(4, 1, 6, 6), torch.arange(4), progress=0.9).backward()
     defence.finish()
     assert network[1].weight.grad.any() and defence.measured == {}
+
+
+def test_load_served_says_what_a_harden_folder_of_that_release_has():
+    with pytest.raises(vestige.InputError, match=r"line of code in harden\.json"):
+        vestige.load_served("hardened")

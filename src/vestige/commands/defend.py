@@ -3,23 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from vestige.defences.catalogue import DEFENCES
 from vestige.defences.outputs import OutputDefence
 from vestige.defences.own_loop import Defended
 from vestige.errors import InputError
 from vestige.extensions import Files, plugged_in
+from vestige.serving.wrapper import GuardedOutputs, Returns
 from vestige.settings import configure
-from vestige.targets.outputs import OutputReader
-from vestige.targets.task import OneClass
 
 
 @overload
 def defend(
-    module: Any, name: Literal["outputs"], *, access: Literal["scores", "labels"] = "scores", **settings: Any
-) -> "Served": ...
+    module: Any,
+    name: Literal["outputs"],
+    *,
+    access: Literal["scores", "labels"] = "scores",
+    returns: Returns | None = None,
+    **settings: Any,
+) -> GuardedOutputs: ...
 
 
 @overload
@@ -41,9 +44,10 @@ def defend(
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 1.0,
     access: Literal["scores", "labels"] = "scores",
+    returns: Returns | None = None,
     plugins: Files = None,
     **settings: Any,
-) -> "Served | Defended":
+) -> GuardedOutputs | Defended:
     """Applies a defence in your own training loop, or to the outputs of a model that you serve.
 
     Args:
@@ -52,6 +56,8 @@ def defend(
         mean: What your loop subtracts from 0-1 images. Example: `(0.485, 0.456, 0.406)`.
         std: What it then divides them by. Example: `0.5`.
         access: What a served model gives: probabilities, or a label that is -1 for "unknown". Example: `"labels"`.
+        returns: What the served model returns. Without it, rows that add up to 1 are probabilities, and so is one
+            number that a module's own sigmoid gave. Example: `"logits"`.
         plugins: Files with your own defences. Example: `["mine.py"]`.
         settings: The defence's own. Example: `unknown=0.6`.
 
@@ -76,31 +82,11 @@ def defend(
     if name == "outputs":
         if access not in ("scores", "labels"):
             raise InputError(f"access is scores or labels, not {access!r}.")
-        return Served(module, configure(OutputDefence, settings, "outputs."), access == "labels")
-    if access != "scores":
-        raise InputError(f'access is for the name "outputs", and {name} acts in training.')
+        if returns not in (None, "logits", "probabilities"):
+            raise InputError(f"returns is logits or probabilities, not {returns!r}.")
+        return GuardedOutputs(module, configure(OutputDefence, settings, "outputs."), access == "labels", returns)
+    if access != "scores" or returns is not None:
+        raise InputError(f'access and returns are for the name "outputs", and {name} acts in training.')
     with plugged_in(plugins):
         defence = configure(DEFENCES[name], settings, "")
     return Defended(module, name, defence, mean, std)
-
-
-class Served(nn.Module):
-    """Gives only what `vestige audit --set outputs.*` shows the attacks."""
-
-    def __init__(self, model: Any, defence: OutputDefence, gives_labels: bool) -> None:
-        super().__init__()
-        self.model, self.defence, self.gives_labels = model, defence, gives_labels
-        self._reader: OutputReader | None = None
-        self.eval()
-
-    @torch.no_grad()
-    def forward(self, inputs: Tensor) -> Tensor:
-        self._reader = self._reader or _reader_of(self.model, inputs)
-        logits = self.defence.served(self._reader.logits(self.model, inputs))
-        return OneClass().best(logits) if self.gives_labels else logits.softmax(1).round(decimals=7)
-
-
-def _reader_of(model: Any, inputs: Tensor) -> OutputReader:
-    """One image is too few to tell probabilities from logits, so it is also turned about."""
-    views = [inputs[:4].flip(axes) for axes in ((), (-1,), (-2,), (-1, -2))]
-    return OutputReader.probe(model, torch.cat(views), 2, "The model")

@@ -1,12 +1,16 @@
 """What a server may do to a model's probabilities before it gives them out."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from vestige.core.digests import identity_of
 from vestige.settings import settings
+from vestige.targets.classifier import Classifier
 from vestige.targets.task import OneClass, Task
 
 
@@ -40,3 +44,11 @@ class OutputDefence:
         # A server still names its label when rounding has made a tie.
         logits = task.logits(given).scatter_add(1, best, given.new_full(best.shape, 1e-4))
         return logits.where(~is_unknown, task.logits(torch.zeros_like(given)))
+
+
+def guarded(classifier: Classifier, defence: OutputDefence) -> Classifier:
+    """Returns the model behind a defence. An audit and a served module both get theirs here."""
+    if not defence:
+        return classifier
+    guard = partial(defence.served, task=classifier.task)
+    return replace(classifier, guard=guard, fingerprint=identity_of(classifier.fingerprint, defence))

@@ -1,46 +1,48 @@
-"""The defences that are worth trying on a model, cheapest first."""
+"""Describes one way to mend a model."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from vestige.defences.catalogue import DEFENCES
-from vestige.errors import InputError
-from vestige.options import HardenArguments
-from vestige.settings import Changes, changes_for, configure_owner
+from vestige.settings import Access, Changes
 
 SERVING = "outputs"
-USUAL_IN_TRAINING = "nls", "bido", "adversarial"
-REFUSALS = 0.5, 1.0
-"""The shares of the accuracy to give up that "unknown" may cost."""
 
 
-@dataclass(frozen=True)
-class Candidate:
-    name: str
-    defence: str | None = None
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How the model is trained again."""
+
+    defence: str | None
     settings: Changes = field(default_factory=dict)
-    gives_labels: bool = False
-    refusals: float = 0.0
-    """The accuracy that answering "unknown" may cost."""
+    epochs: float
+    rate: float
+    starts_afresh: bool
+    """Whether it starts from public or random weights, in place of those that learnt the private data."""
 
 
-AS_IT_IS = Candidate("original")
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """New weights, a way to serve the model, or both."""
 
+    name: str
+    access: Access | None
+    """What an outsider gets. None stands for all that the model offers."""
+    max_queries: int | None
+    outputs: Changes = field(default_factory=dict)
+    """The settings of `outputs`."""
+    training: Training | None = None
 
-def candidates_for(given: HardenArguments) -> list[Candidate]:
-    """With white-box access the weights will be released, so nothing that is done in serving counts."""
-    may_serve = given.access != "white-box"
-    names = given.defence or (*[SERVING] * may_serve, *USUAL_IN_TRAINING)
-    if SERVING in names and not may_serve:
-        raise InputError("--defence outputs guards a served model, and not its weights. Leave out --access white-box.")
-    found = [Candidate("labels", gives_labels=True)] * (SERVING in names and given.access != "labels")
-    for share in REFUSALS if SERVING in names and given.give_up else ():
-        points = share * given.give_up
-        found.append(Candidate(f"unknown-{points:g}", gives_labels=True, refusals=points / 100))
-    for name in (name for name in names if name != SERVING):
-        own, strengths = changes_for(name, given.settings), DEFENCES[name].strengths
-        strengths = [own] if own else strengths[:1] if may_serve and not given.defence else strengths
-        for number, strength in enumerate(strengths, 1):
-            changes = {f"{name}.{key}": value for key, value in strength.items()}
-            configure_owner(DEFENCES[name], name, "standard", changes)
-            found.append(Candidate(f"{name}-{number}" if number > 1 else name, name, changes))
-    return found
+    @property
+    def is_black_box(self) -> bool:
+        return self.access in ("scores", "labels")
+
+    @property
+    def defence(self) -> str:
+        return SERVING if self.training is None else self.training.defence or "early-stopping"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {"access": self.access, **self.outputs} if self.is_black_box else {}
+        if self.training is not None:
+            settings |= {**self.training.settings, "epochs": self.training.epochs}
+        return settings

@@ -1,154 +1,143 @@
-"""`vestige.harden`: audit, try each candidate, choose, and confirm the choice."""
+"""`vestige.harden`: audits a model, tries remedies, and delivers the one that it confirmed."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from vestige.catalogue import check_options
-from vestige.cluster.engine import engine_for
-from vestige.core import files
+from vestige.commands.served import RECORD
+from vestige.core.compute import Compute, repeatable
 from vestige.core.config import audit_options
-from vestige.core.progress import console
+from vestige.core.ledger import Ledger
+from vestige.core.rng import Seed
 from vestige.core.signatures import takes
+from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
-from vestige.hardening import advice
-from vestige.hardening.advice import HardenResult, Tried
-from vestige.hardening.attempts import Attempt, Patient, carry_out, examine, served_as
-from vestige.hardening.candidates import AS_IT_IS, SERVING, Candidate, candidates_for
+from vestige.hardening import wording
+from vestige.hardening.audits import ORIGINAL, options_of_original, run_audit
+from vestige.hardening.delivery import Delivery
+from vestige.hardening.original import Original
+from vestige.hardening.remedies import check_defences, require_trainable, try_remedies, unchanged
+from vestige.hardening.result import HardenFailed, HardenResult, Tried, publish
+from vestige.hardening.screening import accuracy_of
+from vestige.hardening.search import Attempt, Search, passes_gate
 from vestige.keywords import HardenKeywords, Model
 from vestige.options import HardenArguments
-from vestige.report.comparison import comparison_of, render_comparison
 from vestige.report.next_step import has_leak
-from vestige.results import as_json, read_results
-from vestige.runs.folder import claim_folder
-from vestige.runs.result import AuditResult, GateFailed
+from vestige.runs.folder import claim_folder, claim_reuse
+from vestige.runs.layout import RESULTS
 from vestige.runs.stale import mark_stale, marking_stale_on_error
-from vestige.settings import changes_for
-from vestige.targets.loading import relocated
 from vestige.targets.model_folder import WEIGHTS
-from vestige.version import __version__
-
-FORMAT, RECORD = 1, "harden.json"
-Work = Callable[[Sequence[Attempt]], dict[str, str]]
-"""Gives, by name, why some could not be done."""
 
 
 @takes(HardenArguments)
 def harden(model: Model | None = None, **keywords: Unpack[HardenKeywords]) -> HardenResult:
-    """Tries defences on a model, and recommends the one that leaks least within the accuracy that you give up.
+    """Tries defences on a leaky model until one passes the release gate, and delivers the model that it audited.
 
-    It takes the inputs of `audit`, and needs test images.
+    It takes the inputs of `audit`, and needs test images. `load_served` loads what it recommends.
 
     Returns:
-        A `HardenResult`, with what was tried and what is recommended.
+        A `HardenResult`, with the finding, the next step, what was tried and what is recommended.
 
     Raises:
-        InputError: For bad input.
+        InputError: For bad input, and for any step that fails.
         GateFailed: If `fail_on` or `gate` is given, and the model that it ends with does not pass the gate.
 
     Example:
         >>> result = vestige.harden("net.py:build", weights="best.pt", private="private", public="public", out="new")
-        >>> print(result.finding)
+        >>> print(result.finding, result.next_step)
+        >>> served = vestige.load_served("new")
     """
     with marking_stale_on_error(keywords, "harden"):
-        arguments = audit_options(HardenArguments, dict(keywords) if model is None else {"model": model, **keywords})
-    if len(arguments.model) != 1 or arguments.out is None:
-        raise InputError("Give one model to harden, and a folder as --out.")
-    if arguments.dry_run:
-        raise InputError("harden has no dry run. `vestige audit --dry-run` gives the time of each of its audits.")
-    with plugged_in(arguments.plugins):
-        check_options(arguments)
-        candidates, out = candidates_for(arguments), arguments.out
-        with claim_folder(out, "harden") as parent_work, engine_for(arguments.ray, arguments.threads) as engine:
-            mark_stale(out)
-            (out / RECORD).unlink(missing_ok=True)
-            patient = examine(arguments, parent_work)
-            on_gpu = arguments.device == "cuda" or (arguments.device == "auto" and engine.gpus > 0)
-            if arguments.ray:  # Workers start in other folders.
-                arguments, out, parent_work = _absolute(arguments), out.absolute(), parent_work.absolute()
-
-            def work(attempts: Sequence[Attempt]) -> dict[str, str]:
-                failed = dict[str, str]()
-                for attempt, why, _ in engine.map(
-                    partial(carry_out, arguments, out, parent_work, patient), attempts, on_gpu
-                ):
-                    console.print(f"{attempt.run_in(out).name}: {why or 'audited.'}")
-                    failed |= {attempt.candidate.name: why} if why else {}
-                if AS_IT_IS.name in failed:
-                    raise InputError(failed[AS_IT_IS.name])
-                return failed
-
-            result, last = _choose(arguments, candidates, patient, out, work)
-            _publish(result)
-    if (gate := (results := read_results(last)).gate) and gate.enforced and not gate.passed:
-        raise GateFailed(AuditResult(last, results))
+        options, out = _read_options(dict(keywords) if model is None else {"model": model, **keywords})
+    with claim_folder(out, "harden") as work:
+        (out / RECORD).unlink(missing_ok=True)
+        for folder in (out, *out.glob("runs/*/")):
+            mark_stale(folder)
+        with plugged_in(options.plugins):
+            search, best = _search(options, out, work)
+        result = _result_of(search, best)
+        publish(result)
+    audit = (best and best.deciding_audit) or search.before
+    if not result.passes and (options.fail_on or options.gate):
+        raise HardenFailed(audit, result)
     return result
 
 
-def _choose(
-    given: HardenArguments, candidates: list[Candidate], patient: Patient, out: Path, work: Work
-) -> tuple[HardenResult, Path]:
-    """Also gives the run of the model that the user is left with."""
-
-    def tried(attempt: Attempt, why: str | None) -> Tried:
-        own = attempt.candidate
-        settings = changes_for(own.defence, own.settings) if own.defence else {"access": "labels"}
-        known = Tried(name=own.name, defence=own.defence or SERVING, settings=settings | served_as(own, patient))
-        if why:
-            return replace(known, objection=why)
-        runs = (read_results(each.run_in(out)) for each in (replace(attempt, candidate=AS_IT_IS), attempt))
-        return replace(known, **advice.weigh(next(runs), next(runs), given.give_up))
-
-    work([Attempt(AS_IT_IS)])
-    first = read_results(original := Attempt(AS_IT_IS).run_in(out))
-    result = HardenResult(out, "", advice.accuracy_of(first), [])
-    if not has_leak(first):
-        return replace(
-            result, finding=f"A quick audit proved no leak, so no defence was tried. {first.finding}"
-        ), original
-    failed = work(attempts := list(map(Attempt, candidates)))
-    result = replace(result, tried=[tried(each, failed.get(each.candidate.name)) for each in attempts])
-    none_helps = f"No defence clearly lessened the leak for {given.give_up:g} points of accuracy or less."
-    if (best := advice.least_leaky(result.tried)) is None:
-        return replace(result, finding=none_helps), original
-    # The best of several is partly lucky, so only a second audit counts.
-    again, choice = (Attempt(each, confirms=True) for each in (AS_IT_IS, candidates[result.tried.index(best)]))
-    confirmed = tried(choice, work([again, choice]).get(best.name))
-    if confirmed.objection:
-        doubt = f"{best.name} seemed to help, but a second audit did not confirm it. {confirmed.objection}"
-        return replace(result, finding=f"{none_helps} {doubt}"), again.run_in(out)
-    finding = advice.recommendation(confirmed, read_results(again.run_in(out)), read_results(choice.run_in(out)))
-    weights = choice.model_in(out) / WEIGHTS if choice.candidate.defence else None
-    code = None if weights else advice.serving_code(changes_for(SERVING, given.settings) | confirmed.settings)
-    return replace(result, finding=finding, recommended=confirmed, weights=weights, code=code), choice.run_in(out)
+def _read_options(keywords: dict[str, Any]) -> tuple[HardenArguments, Path]:
+    options = audit_options(HardenArguments, keywords)
+    out = options.out
+    if len(options.model) != 1 or len(options.weights) > 1 or out is None:
+        raise InputError("Give one model to harden, with at most one --weights, and a folder as --out.")
+    if options.dry_run:
+        raise InputError("harden has no dry run. `vestige audit --dry-run` gives the time of each of its audits.")
+    if keywords.get("out") is None and (out / RESULTS).exists():
+        # The config is the audit's too, and names that audit's folder.
+        out = out.with_name(f"{out.name}-hardened")
+    named = [each for each in (*options.model, *options.weights) if isinstance(each, str | os.PathLike)]
+    if any(Path(each).expanduser().resolve().is_relative_to(out.resolve()) for each in named):
+        raise InputError(f"--out {out} holds the model to harden, which could be replaced. Choose another folder.")
+    return replace(options, out=out), out
 
 
-def _publish(result: HardenResult) -> None:
-    names = [AS_IT_IS.name, *(each.name for each in result.tried if each.change)]
-    folders = [result.folder / "runs" / name for name in names]
-    comparison = comparison_of(names, folders, list(map(read_results, folders)), result.report, result.folder / RECORD)
-    files.write(
-        result.report, render_comparison(comparison, "hardening.html.jinja", result=result).encode(), "shareable"
+def _search(options: HardenArguments, out: Path, work: Path) -> tuple[Search, Attempt | None]:
+    """Returns the search and its recommendation, which is then in the served folder."""
+    check_defences(options)
+    check_options(options_of_original(options))
+    compute = Compute.choose(options.device, options.precision, options.plain)
+    shared = work if options.reuse is None else claim_reuse(options.reuse)
+    with repeatable(options.threads), Seed(0).as_global(compute.device):
+        original = Original.load(options, Store(work, Ledger(), shared=shared, parent=work), compute)
+        require_trainable(original)
+        delivery = Delivery(original, out)
+        try:
+            # A model that cannot be delivered is refused here, before any audit.
+            accuracy = accuracy_of(delivery.save_and_load(unchanged(options)), original)
+            before = run_audit(out, work, ORIGINAL, options_of_original(options))
+            search = Search(original, delivery, work, before, accuracy)
+            if has_leak(before.record):
+                try_remedies(search)
+            best = search.recommend()
+            delivery.finish(keeps_last=best is not None)
+        finally:
+            delivery.discard()
+    return search, best
+
+
+def _result_of(search: Search, best: Attempt | None) -> HardenResult:
+    out = search.delivery.out
+    tried = {name: _tried(each, search.accuracy) for name, each in search.attempts.items()}
+    result = HardenResult(
+        folder=out,
+        finding=wording.finding_of(search, best),
+        passes=passes_gate(search.before.record) if best is None else best.passes,
+        next_step=wording.next_step_of(search, best),
+        accuracy=search.accuracy,
+        tried=list(tried.values()),
     )
-    content = {key: value for key, value in asdict(result).items() if key != "folder"}
-    content["weights"] = result.weights and result.weights.relative_to(result.folder).as_posix()
-    files.write(result.folder / RECORD, as_json({"format": FORMAT, "vestige": __version__, **content}), "shareable")
+    if best is None:
+        return result
+    plugins = [os.fspath(each) for each in search.original.options.plugins]
+    arguments = f"{os.fspath(out)!r}, plugins={plugins!r}" if plugins else repr(os.fspath(out))
+    return replace(
+        result,
+        recommended=tried[best.candidate.name],
+        max_queries=wording.query_limit_of(best),
+        weights=search.delivery.model_folder(best.candidate) / WEIGHTS if best.candidate.training else None,
+        code=f"served = vestige.load_served({arguments})",
+    )
 
 
-def _absolute(given: HardenArguments) -> HardenArguments:
-    def path(value: Any) -> Any:
-        return Path(value).expanduser().absolute() if isinstance(value, str | os.PathLike) else value
-
-    def model(value: Any) -> Any:
-        is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and (":" in value or Path(value).exists()))
-        return relocated(os.fspath(value), os.path.abspath) if is_path else value
-
-    changes = {key: path(getattr(given, key)) for key in ("private", "public", "reuse")}
-    changes |= {key: model(getattr(given, key)) for key in ("judge", "recogniser")}
-    changes |= {key: tuple(map(path, getattr(given, key))) for key in ("weights", "plugins")}
-    changes |= {"prior": given.prior and replace(given.prior, path=str(path(given.prior.path)))}
-    return replace(given, model=tuple(map(model, given.model)), **changes)
+def _tried(attempt: Attempt, original_accuracy: float) -> Tried:
+    return Tried(
+        name=attempt.candidate.name,
+        defence=attempt.candidate.defence,
+        settings=attempt.candidate.settings,
+        accuracy=attempt.accuracy,
+        change=attempt.change,
+        objection=wording.objection_to(attempt, original_accuracy),
+        passes=attempt.passes,
+        runs=[audit.folder.name for audit in (attempt.quick, attempt.confirmation) if audit is not None],
+    )

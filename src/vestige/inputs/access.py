@@ -1,22 +1,21 @@
 """The target as an outsider meets it: the access that it offers, and what a server does to its answers."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vestige.core.compute import Compute
-from vestige.core.digests import identity_of
 from vestige.core.rng import Seed
 from vestige.core.store import Store
-from vestige.defences.outputs import OutputDefence
+from vestige.defences.outputs import OutputDefence, guarded
 from vestige.errors import InputError
 from vestige.inputs.accuracy import predict
 from vestige.inputs.gradients import gradient_fault
 from vestige.inputs.loading import PROBE_IMAGES, CheckedModel, Inputs
 from vestige.options import Options
+from vestige.serving.module import ServedLogits
 from vestige.settings import Access, configure_owner
 from vestige.targets.classifier import Classifier
 from vestige.targets.target import ACCESS_LEVELS, allows
@@ -45,15 +44,18 @@ def deploy(models: list[CheckedModel], inputs: Inputs, options: Options, store: 
     public = inputs.public.sample(PROBE_IMAGES, Seed(0))
     samples = (inputs.probe, public.read(np.arange(PROBE_IMAGES), compute.device)) if len(public) else ()
 
-    def guarded(model: CheckedModel) -> CheckedModel:
-        guard = partial(served.served, task=model.classifier.task)
-        own = replace(model.classifier, guard=guard, fingerprint=identity_of(model.classifier.fingerprint, served))
+    network = models[0].classifier.network
+    if isinstance(network, ServedLogits):
+        return Deployment(models, access, None, network.served.defence)
+
+    def defended(model: CheckedModel) -> CheckedModel:
+        own = guarded(model.classifier, served)
         return CheckedModel(own, model.outputs, predict(own, inputs.private, model.outputs, store, compute))
 
     with Seed(0).as_global(compute.device):
         faults = (gradient_fault(each.classifier, images) for each in models for images in samples)
         fault = next(filter(None, faults), None) if access == "white-box" else None
-        return Deployment(list(map(guarded, models)) if served else models, access, fault, served)
+        return Deployment(list(map(defended, models)) if served else models, access, fault, served)
 
 
 def _access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:

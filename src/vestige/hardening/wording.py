@@ -1,0 +1,95 @@
+"""Says in plain words what `harden` found, and what to do next."""
+
+from vestige.hardening.search import Attempt, Search, passes_gate
+from vestige.report.next_step import has_leak
+from vestige.results import Results
+
+CHANGES = {
+    "worse": "It leaks more.",
+    "mixed": "It leaks more, in some respect.",
+    "no change": "It leaks about as much.",
+    "unclear": "It was not shown to leak less.",
+}
+
+
+def objection_to(attempt: Attempt, original_accuracy: float) -> str | None:
+    """Returns why a candidate cannot be recommended, whatever the others show."""
+    if attempt.is_too_costly:
+        return f"It costs {100 * (original_accuracy - attempt.accuracy):.1f} points of accuracy."
+    if attempt.hides_gradients:
+        return "It hides the model's gradients, which protects nothing."
+    assert attempt.change is not None
+    return None if attempt.helps else CHANGES[attempt.change.verdict]
+
+
+def finding_of(search: Search, best: Attempt | None) -> str:
+    before = search.before.record
+    if passes_gate(before):
+        return f"The model passes the release gate as it is, so no defence was tried. {before.finding}"
+    if not has_leak(before):
+        return f"The model fails the release gate, but no leak was proved, so no defence was tried. {before.finding}"
+    if not search.attempts:
+        return f"{before.finding} No defence applies to this model, so none was tried."
+    if best is None:
+        give_up = search.original.options.give_up
+        return f"{before.finding} No defence clearly lessened that for {give_up:g} points of accuracy or less."
+    assert best.deciding_audit is not None
+    effects = _effects(before, best.deciding_audit.record)
+    effects.append(f"accuracy goes from {search.accuracy:.1%} to {best.accuracy:.1%}")
+    gate = "It then passes the release gate" if best.passes else "It still fails the release gate"
+    limit = query_limit_of(best)
+    condition = "" if limit is None else f", for an outsider with {limit:,} queries"
+    return f"{_remedy(best)}: {', and '.join(effects)}. {gate}{condition}."
+
+
+def query_limit_of(attempt: Attempt) -> int | None:
+    """Returns the queries that a served candidate was attacked with: the budget, or else what the attacks took."""
+    if not attempt.candidate.is_black_box or attempt.deciding_audit is None:
+        return None
+    results = attempt.deciding_audit.record
+    queries = [each.queries for each in results.attacks.values()]
+    if results.membership is not None:
+        queries.append(results.membership.queries)
+    return attempt.candidate.max_queries or max(queries)
+
+
+def next_step_of(search: Search, best: Attempt | None) -> str:
+    before = search.before.record
+    if passes_gate(before):
+        return "Release it as it was audited, and audit it again whenever it is retrained."
+    if not has_leak(before):
+        return f"Give the audit what it lacks, and run it again. {_failures(before)}"
+    if best is not None and best.passes:
+        limit = query_limit_of(best)
+        if limit is None:
+            return "Release the new weights in place of the old ones."
+        return f"Serve the delivered module and nothing else, and let no outsider make more than {limit:,} queries."
+    return "Do not release it yet. Raise --give-up, or name another --defence."
+
+
+def _failures(results: Results) -> str:
+    return " ".join(results.gate.failures if results.gate else ())
+
+
+def _remedy(attempt: Attempt) -> str:
+    candidate = attempt.candidate
+    steps = []
+    if candidate.training is not None:
+        steps.append(f"retrain with {candidate.defence}")
+    if candidate.access == "labels":
+        steps.append("serve only labels")
+    if candidate.outputs.get("unknown"):
+        steps.append('answer "unknown" where the model is unsure')
+    return ", and ".join(steps).capitalize()
+
+
+def _effects(before: Results, after: Results) -> list[str]:
+    effects = []
+    if after.classes:
+        leaking = [sum(each.verdict == "leaks" for each in results.classes) for results in (before, after)]
+        unsure = sum(each.verdict == "inconclusive" for each in after.classes)
+        effect = f"of {len(after.classes):,} classes, {leaking[0]:,} leaked and now {leaking[1]:,} do"
+        effects.append(f"{effect}, with {unsure:,} more not cleared" if unsure else effect)
+    if before.membership is not None and after.membership is not None:
+        effects.append(f"membership's AUC goes from {before.membership.auc:.2f} to {after.membership.auc:.2f}")
+    return effects

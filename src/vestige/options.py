@@ -198,9 +198,16 @@ class HardenArguments(AuditArguments):
         Annotated[float, Field(ge=0, le=100)], Doc("The points of accuracy that a defence may cost.", "1.5", "POINTS")
     ] = 3.0
     defence: Annotated[
-        Names, Doc("outputs, or a name from `vestige list`. Default: those that suit.", '["outputs"]', repeatable=True)
+        Names,
+        Doc(
+            "outputs, early-stopping, or a name from `vestige list`. Default: those that suit.",
+            '["outputs"]',
+            repeatable=True,
+        ),
     ] = None
-    epochs: Annotated[PositiveFloat, Doc("How long the model goes on learning under a defence.", "20")] = 10
+    epochs: Annotated[
+        PositiveFloat, Doc("How long a candidate trains. Against membership, the first length tried.", "20")
+    ] = 10
     rate: Annotated[PositiveFloat, Doc("AdamW's peak learning rate for that.", "0.0003")] = 1e-3
     overwrite: Overwrite = False
 

@@ -29,7 +29,7 @@ TINY |= {"shadow.steps": 2, "simba.images": 30, "simba.rounds": 3}
 TINY |= {f"stylegan2.{key}": value for key, value in {"steps": 2, "width": 4, "latent": 16, "largest_side": 16}.items()}
 TINY |= {"students.steps": 2, "students.arch": "cnn", "students.largest_side": 8, "selection_views": 2}
 TINY |= {"tuning_steps": 2}
-PICTURING = [name for name in ATTACKS if name not in ("template", "composite")]
+PICTURING = [name for name in ATTACKS if name not in ("template", "climb", "composite")]
 ON_SHADOWS = [f"{name} on {access}" for name in ("linear", "kedmi") for access in ("scores", "labels")]
 
 

@@ -3,21 +3,27 @@
 import errno
 import json
 import re
+import runpy
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from people import STRANGERS, model_of, photos
+from safetensors.torch import load_file
 
 import vestige
 from vestige.attacks.linear import Linear
 from vestige.attacks.transfer import TransferSettings
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS
-from vestige.hardening import audits
-from vestige.hardening.remedies import threshold_for
+from vestige.hardening import audits, by_retraining
+from vestige.hardening.by_serving import threshold_for
+from vestige.hardening.candidates import Candidate
+from vestige.hardening.search import Attempt
+from vestige.inputs.access import UNDEFENDED
 from vestige.judging import decoys
 from vestige.judging.judge import JudgeSettings
 from vestige.results import read_results
@@ -201,3 +207,78 @@ def test_a_function_outside_torch_is_refused_before_any_audit(defence, words):
     with pytest.raises(vestige.InputError, match=words):
         harden(lambda images: images.flatten(1).numpy() @ weight.T + bias, weights=None, defence=defence)
     assert not Path("hardened/runs").exists()
+
+
+@pytest.mark.slow
+def test_the_guide_takes_classes_from_the_leak_to_the_pass(command):
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    block = re.findall(r"```sh\n(.*?)```", (DOCS / "hardening.md").read_text(encoding="utf-8"), re.DOTALL)[0]
+    block = re.sub(r"(?<= )(private|public)", r"\1.npz", block).replace("faces.onnx", "net.py:pixels")
+    audited, hardened, compared = (
+        command(line.removeprefix("vestige ")) for line in block.replace("\\\n", "").splitlines()
+    )
+    found = json.loads(Path("hardened/harden.json").read_text())
+    assert audited.code == 0 and "leaks" in audited.out and "better" in compared.out
+    assert [each["name"] for each in found["tried"]] == ["verify"] and found["passes"], found["finding"]
+    assert found["max_queries"] == 2000 and "2,000 queries" in found["next_step"] and found["code"] in hardened.out
+    assert accuracy_of_code(found["code"]) == found["recommended"]["accuracy"] >= 0.95
+    confirmed = read_results(Path("hardened/runs/verify-confirmed"))
+    assert {"template", "climb", "linear"} <= confirmed.attacks.keys() and confirmed.run.seed == 1
+    assert {each.positive_control.model for each in confirmed.classes if each.is_cleared} == {UNDEFENDED}
+    assert all(file.stat().st_mode & 0o077 == 0 for file in Path("hardened/served").glob("served.*"))
+    assert {file: file.read_bytes() for file in before} == before and not list(Path("hardened").rglob("*.pixels"))
+
+
+def test_released_weights_are_told_that_nothing_hides_their_classes(command):
+    flags = "--weights checkpoint.pt --private private.npz --public public.npz --threat class --attack template"
+    done = command(f"harden net.py:build {flags} --access white-box --fail-on leaks --out hardened")
+    (line,) = [each for each in done.out.splitlines() if each.startswith("vestige harden")]
+    assert done.code == 3 and "No known defence hides the classes" in done.out and "--recogniser" in done.out
+    assert "--access labels" in line and "--max-queries 2000" in line and not Path("hardened/models").exists()
+    assert "Do not release this model yet" in Path("hardened/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("leaks_below", "costs_above", "tried", "is_mended"),
+    [(1.5, 9, [0, 1, 2], True), (0.3, 0.7, [0, 1, 0.5], True), (-2, -0.5, [0, -1], True), (1.5, 0.5, [0, 1], False)],
+)
+def test_the_strength_is_tuned_until_it_passes_or_the_accuracy_runs_out(
+    monkeypatch, leaks_below, costs_above, tried, is_mended
+):
+    strengths = []
+
+    def attempt(candidate, screens_membership):
+        strengths.append(candidate.training)
+        loss_auc = 0.7 if strengths[-1] < leaks_below else None
+        return Attempt(candidate=candidate, accuracy=1, is_too_costly=strengths[-1] > costs_above, loss_auc=loss_auc)
+
+    monkeypatch.setitem(by_retraining.REMEDIES, "mine", lambda _, strength: (strength, strength))
+    search = SimpleNamespace(attempt=attempt, original=None)
+    assert by_retraining._tune(search, Candidate(name="", access=None, max_queries=None), "mine") == is_mended
+    assert strengths == tried
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_module", [False, True])
+def test_weights_that_memorised_are_trained_again_from_the_start(as_module):
+    rng = np.random.default_rng(0)
+    labels = np.arange(4000) % 2
+    images = photos(0.12 * rng.standard_normal((2, 6, 6))[labels], 1, rng)
+    np.savez("private", images=images, labels=labels, split=np.arange(4000) >= 2000)
+    Path("net.py").write_text(NET.replace("nn.Linear(36, 8)", "nn.Linear(36, 256), nn.ReLU(), nn.Linear(256, 2)"))
+    torch.manual_seed(0)
+    network = runpy.run_path("net.py")["build"]()
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    inputs = ((torch.from_numpy(images[:2000]) * 255).round() / 255 - 0.5) / 0.1
+    for _ in range(150):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(inputs), torch.from_numpy(labels[:2000])).backward()
+        optimiser.step()
+    torch.save(network.state_dict(), "checkpoint.pt")
+    model = {"model": network.eval(), "weights": None} if as_module else {}
+    result = harden(**model, threat="membership", access="white-box", mean=0.5, std=0.1, epochs=2)
+    assert result.passes and result.tried[-1] == result.recommended and result.max_queries is None, result.text
+    assert "private" not in result.finding + result.next_step
+    network.load_state_dict(load_file(result.weights))
+    served = vestige.load_served("hardened")
+    torch.testing.assert_close(served(inputs[:9, None] / 10 + 0.5), network(inputs[:9]).softmax(1).detach())

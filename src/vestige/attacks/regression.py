@@ -68,11 +68,19 @@ class Regression:
         yield Work(images * scale.recogniser, ("recogniser", images), needs_target=False)
 
     def responses(self, public: ImageSet, adversary: Adversary) -> Tensor:
-        """Of each output to each image, standardised over the images."""
-        answers = torch.stack([adversary.ask(view) for view in self._views(public, adversary)])
+        """Returns the response of each output to each image, standardised over the images."""
+        return self.standardised(self.answers(public, adversary))
+
+    def answers(self, public: ImageSet, adversary: Adversary) -> Tensor:
+        """Returns the model's answers by view, image and output."""
+        return torch.stack([adversary.ask(view) for view in self._views(public, adversary)])
+
+    def standardised(self, answers: Tensor) -> Tensor:
         # The root of a probability weighs the images that resemble a class, and not how unlike it the rest are.
         responses = (answers if self.access == "labels" else (answers / 2).exp()).double().mean(0)
-        return ((responses - responses.mean(0)) / responses.std(0).clamp_min(1e-30)).float()
+        # The mean of equal numbers may be off by a rounding error, which must not pass for a response.
+        varies = responses.amax(0) > responses.amin(0)
+        return (varies * (responses - responses.mean(0)) / responses.std(0).clamp_min(1e-30)).float()
 
     def fit(self, white: Tensor, responses: Tensor) -> Tensor:
         centred = white - white.mean(0)

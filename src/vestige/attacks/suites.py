@@ -7,6 +7,7 @@ from typing import cast
 
 from vestige.attacks.base import Attack, ClassAttack
 from vestige.attacks.brep import Brep
+from vestige.attacks.climb import Climb
 from vestige.attacks.composite import Composite
 from vestige.attacks.gmi import GanAttack, Gmi
 from vestige.attacks.ifgmi import IfGmi
@@ -34,6 +35,7 @@ ATTACKS: Registry[type[Attack]] = Registry(
     {
         "linear": Linear,
         "template": Template,
+        "climb": Climb,
         "composite": Composite,
         "gmi": Gmi,
         "kedmi": Kedmi,
@@ -160,6 +162,11 @@ def choose_attacks(
 def fallback_attack(effort: Effort, changes: Changes) -> Attack:
     """For a model whose own gradients cannot be trusted."""
     return _on_shadows("linear", configure_owner(Linear, "linear", effort, changes), "scores", effort, changes)
+
+
+def climbing_attack(access: Access, effort: Effort, changes: Changes) -> Attack:
+    """Returns the attack that joins every suite against a model behind a verifier."""
+    return configure_owner(Climb, "climb", effort, changes).given(access)
 
 
 def _can_search(attack: Attack, prior: HashedFile) -> bool:

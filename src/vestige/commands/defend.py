@@ -84,6 +84,8 @@ def defend(
             raise InputError(f"access is scores or labels, not {access!r}.")
         if returns not in (None, "logits", "probabilities"):
             raise InputError(f"returns is logits or probabilities, not {returns!r}.")
+        if settings.get("verify") is not None:
+            raise InputError("verify needs your data. Run vestige.harden with a recogniser, and then load_served.")
         return GuardedOutputs(module, configure(OutputDefence, settings, "outputs."), access == "labels", returns)
     if access != "scores" or returns is not None:
         raise InputError(f'access and returns are for the name "outputs", and {name} acts in training.')

@@ -7,6 +7,8 @@ from vestige.defences.bido import Bido
 from vestige.defences.dp_sgd import DpSgd
 from vestige.defences.frozen_layers import FrozenLayers
 from vestige.defences.mid import Mid
+from vestige.defences.regularising import Regularise
+from vestige.defences.relax_loss import RelaxLoss
 from vestige.defences.smoothing import NegativeSmoothing
 
 DEFENCES: Registry[type[Defence]] = Registry(
@@ -18,5 +20,7 @@ DEFENCES: Registry[type[Defence]] = Registry(
         "nls": NegativeSmoothing,
         "transfer": FrozenLayers,
         "dp-sgd": DpSgd,
+        "regularise": Regularise,
+        "relaxloss": RelaxLoss,
     },
 )

@@ -22,6 +22,8 @@ def options_of_original(options: HardenArguments) -> AuditArguments:
     """Returns the audit that the user asked for, without the settings that are for the candidates alone."""
     has_shadows = options.access in ("scores", "labels") or bool(changes_for(SERVING, options.settings))
     left_out = {*DEFENCES} if has_shadows else {*DEFENCES, "shadow"}
+    if "climb" not in (options.attack or ()) and "outputs.verify" not in options.settings:
+        left_out.add("climb")
     values = {field.name: getattr(options, field.name) for field in fields(AuditArguments)}
     return AuditArguments(**values | {"settings": _without(options.settings, left_out)})
 
@@ -36,6 +38,8 @@ def options_of_candidate(
     if fresh_seed is not None:
         attacks = []
     running = attacks or [*SUITES[access][effort], "composite", *(GIVEN_A_PRIOR[access] if options.prior else ())]
+    if served.verifier is not None and not attacks:
+        running.append("climb")
     left_out = {*DEFENCES, SERVING, *ATTACKS.keys() - running}
     if not candidate.is_black_box or (attacks and all(ATTACKS[name]().access != "white-box" for name in attacks)):
         left_out.add("shadow")

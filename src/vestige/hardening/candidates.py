@@ -6,6 +6,7 @@ from typing import Any
 from vestige.settings import Access, Changes
 
 SERVING = "outputs"
+EARLY_STOPPING = "early-stopping"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class Candidate:
 
     @property
     def defence(self) -> str:
-        return SERVING if self.training is None else self.training.defence or "early-stopping"
+        return SERVING if self.training is None else self.training.defence or EARLY_STOPPING
 
     @property
     def settings(self) -> dict[str, Any]:

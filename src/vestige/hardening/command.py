@@ -114,6 +114,7 @@ def _result_of(search: Search, best: Attempt | None) -> HardenResult:
         finding=wording.finding_of(search, best),
         passes=passes_gate(search.before.record) if best is None else best.passes,
         next_step=wording.next_step_of(search, best),
+        next_command=wording.next_command_of(search, best),
         accuracy=search.accuracy,
         tried=list(tried.values()),
     )

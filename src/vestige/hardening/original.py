@@ -1,19 +1,24 @@
 """The model that `harden` was given, with its data, loaded once for all the candidates."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
 
 import torch
 from torch import nn
 
-from vestige.catalogue import threats_of
+from vestige.catalogue import THREATS, threats_of
 from vestige.core.compute import Compute
 from vestige.core.store import Store
 from vestige.data.images import ImageSet
+from vestige.defences.verifier import Verifier
 from vestige.errors import InputError
+from vestige.gate import decide_gate, read_policy
 from vestige.inputs.checks import run_checks
+from vestige.inputs.enrolling import enrol_verifier
 from vestige.inputs.loading import Inputs, load_inputs
 from vestige.options import HardenArguments
+from vestige.results import Results
 from vestige.targets.classifier import Classifier
 from vestige.targets.task import OneClass
 
@@ -60,6 +65,21 @@ class Original:
     def test_images(self) -> ImageSet:
         images = self.inputs.targets[0].predictions.images
         return images.subset(images.is_test)
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        return enrol_verifier(self.inputs, self.options, self.store, self.compute)
+
+    def fails_on(self, threat: str, results: Results) -> bool:
+        """Says whether an audit would fail the user's gate for this threat alone."""
+        if threat not in results.threats:
+            return False
+        alone = replace(results, threats={threat: results.threats[threat]}, not_tested={})
+        policy = replace(read_policy(self.options, self.inputs), missing_classes=0)
+        return not decide_gate(alone, THREATS, policy).passed
+
+    def leaks_classes(self, results: Results) -> bool:
+        return self.fails_on("class", results) and results.threats["class"].verdict == "leaks"
 
     def outputs_in(self, classifier: Classifier) -> torch.Tensor:
         """Returns the output for each private class, in this model or in one that was trained in its place."""

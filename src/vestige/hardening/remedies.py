@@ -1,18 +1,15 @@
 """Decides which candidates to try, and in which order."""
 
-import math
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vestige.defences.catalogue import DEFENCES
-from vestige.defences.outputs import OutputDefence
 from vestige.errors import InputError
-from vestige.hardening.candidates import SERVING, Candidate, Training
+from vestige.hardening.by_retraining import REMEDIES, default_remedies, try_retraining
+from vestige.hardening.by_serving import try_serving
+from vestige.hardening.candidates import EARLY_STOPPING, SERVING, Candidate, Training
 from vestige.hardening.original import Original
-from vestige.hardening.screening import confidences_of
 from vestige.hardening.search import Search
 from vestige.options import HardenArguments
-from vestige.serving.module import Served
 from vestige.settings import changes_for, configure_owner
 
 
@@ -22,7 +19,7 @@ def check_defences(options: HardenArguments) -> None:
     if SERVING in names and options.access == "white-box":
         raise InputError("--defence outputs guards a served model, and not its weights. Leave out --access white-box.")
     for name in names:
-        if name != SERVING:
+        if name not in (SERVING, EARLY_STOPPING):
             configure_owner(DEFENCES[name], name, "standard", options.settings)
     for name in DEFENCES:
         if name not in names and changes_for(name, options.settings):
@@ -45,45 +42,48 @@ def unchanged(options: HardenArguments) -> Candidate:
 
 def try_remedies(search: Search) -> None:
     """Tries candidates until one is confirmed to pass the gate, or none is left."""
-    for candidate in _candidates(search):
-        if search.attempt(candidate).passes:
-            return
-
-
-def threshold_for(confidences: Sequence[float], test_images: int, loss: float) -> float:
-    """Returns the highest threshold for "unknown" that is expected to cost new images no more accuracy than `loss`."""
-    refused = min(math.floor(loss * (test_images + 1)) - 1, len(confidences) - 1)
-    if refused < 0:
-        return 0.0
-    return max(math.floor(confidences[refused] * 1e6) - 1, 0) / 1e6
-
-
-def _candidates(search: Search) -> Iterator[Candidate]:
     options = search.original.options
-    names = options.defence or (() if options.access == "white-box" else (SERVING,))
-    for name in names:
-        yield from _serving(search) if name == SERVING else _at_each_strength(name, options)
+    if not options.defence:
+        _follow_the_leak(search)
+    for name in options.defence or ():
+        if search.has_passed:
+            return
+        if name == SERVING:
+            try_serving(search, unchanged(options))
+        elif name in REMEDIES and name != "dp-sgd" and not changes_for(name, options.settings):
+            try_retraining(search, unchanged(options), [name])
+        else:
+            _try_each_strength(search, name)
 
 
-def _serving(search: Search) -> Iterator[Candidate]:
+def _follow_the_leak(search: Search) -> None:
+    """Serving mends classes, and nothing else does. Membership is mended by serving labels, or else by training."""
     original = search.original
-    if original.classifier.reader.kind == "labels":
+    served_as = unchanged(original.options)
+    latest = search.before.record
+    if original.options.access != "white-box":
+        attempt = try_serving(search, served_as)
+        if attempt is not None and attempt.deciding_audit is not None:
+            served_as = attempt.candidate
+            latest = attempt.deciding_audit.record
+    if search.has_passed or original.leaks_classes(latest) or original.why_untrainable():
         return
-    labels = replace(unchanged(original.options), name="labels", access="labels")
-    give_up = original.options.give_up
-    confidences = confidences_of(Served(original.classifier, OutputDefence(), gives_labels=False), original)
-    threshold = threshold_for(confidences, len(original.test_images), give_up / 100)
-    if original.options.access != "labels":
-        yield labels
-    if threshold:
-        yield replace(labels, name=f"unknown-{give_up:g}", outputs={**labels.outputs, "unknown": threshold})
+    if original.fails_on("membership", latest):
+        try_retraining(search, served_as, default_remedies(original))
 
 
-def _at_each_strength(name: str, options: HardenArguments) -> Iterator[Candidate]:
+def _try_each_strength(search: Search, name: str) -> None:
+    options = search.original.options
     kind = DEFENCES[name]
     own = changes_for(name, options.settings)
     for number, settings in enumerate([own] if own else kind.strengths, 1):
         training = Training(
-            defence=name, settings=settings, epochs=options.epochs, rate=options.rate, starts_afresh=kind.starts_afresh
+            defence=name,
+            settings=settings,
+            epochs=options.epochs,
+            rate=options.rate,
+            starts_afresh=kind.starts_afresh or name in REMEDIES,
         )
-        yield replace(unchanged(options), name=name if number == 1 else f"{name}-{number}", training=training)
+        candidate = replace(unchanged(options), name=name if number == 1 else f"{name}-{number}", training=training)
+        if search.attempt(candidate).passes:
+            return

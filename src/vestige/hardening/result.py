@@ -48,6 +48,8 @@ class HardenResult:
     passes: bool
     """Whether the recommendation, or with none the original, passes the release gate."""
     next_step: str
+    next_command: str | None = None
+    """The command of that step, if it has one. It names the user's files, so the record leaves it out."""
     accuracy: float
     """The original's, on the test images."""
     tried: list[Tried]
@@ -68,7 +70,7 @@ class HardenResult:
         """The result as the command line prints it."""
         lines = ["", *(f"{each.name}: {each.outcome}" for each in self.tried), "", self.finding]
         lines.append(f"Next: {self.next_step}")
-        lines += [str(each) for each in (self.code, self.weights) if each is not None]
+        lines += [str(each) for each in (self.next_command, self.code, self.weights) if each is not None]
         return "\n".join([*lines, f"Report: {self.report}"])
 
 
@@ -90,5 +92,5 @@ def publish(result: HardenResult) -> None:
     page = render_comparison(comparison, "hardening.html.jinja", result=result, weights=weights)
     files.write(result.report, page.encode(errors="backslashreplace"), "shareable")
     content = asdict(result) | {"weights": weights}
-    del content["folder"]
+    del content["folder"], content["next_command"]
     files.write(result.folder / RECORD, as_json({"format": FORMAT, "vestige": __version__, **content}), "shareable")

@@ -8,12 +8,16 @@ from vestige.hardening.audits import options_of_candidate, run_audit
 from vestige.hardening.candidates import Candidate
 from vestige.hardening.delivery import Delivery
 from vestige.hardening.original import Original
-from vestige.hardening.screening import accuracy_of
+from vestige.hardening.screening import accuracy_of, loss_auc_of
+from vestige.options import GateSettings
 from vestige.report.changes import Change, change_between
 from vestige.report.next_step import has_leak
 from vestige.results import Results
 from vestige.runs.result import AuditResult
 from vestige.serving.module import Served
+
+AUC_MARGIN = 0.03
+"""A loss AUC this near the limit cannot pass, since the gate goes by the upper bound of stronger attacks."""
 
 
 def passes_gate(results: Results) -> bool:
@@ -27,6 +31,8 @@ class Attempt:
     candidate: Candidate
     accuracy: float
     is_too_costly: bool
+    loss_auc: float | None = None
+    """It is given only where it already shows a membership leak, so that no audit was needed."""
     quick: AuditResult | None = None
     confirmation: AuditResult | None = None
     change: Change | None = None
@@ -71,14 +77,18 @@ class Search:
     def is_too_costly(self, accuracy: float) -> bool:
         return 100 * (self.accuracy - accuracy) > self.original.options.give_up + 1e-6
 
-    def attempt(self, candidate: Candidate) -> Attempt:
+    def attempt(self, candidate: Candidate, screens_membership: bool = False) -> Attempt:
         """Takes a candidate as far as it deserves: its accuracy, a quick audit, and then the confirmation."""
         options = self.original.options
         served = self.delivery.save_and_load(candidate)
         accuracy = accuracy_of(served, self.original)
         console.print(f"{candidate.name} is right on {accuracy:.1%} of the test images.")
         attempt = Attempt(candidate=candidate, accuracy=accuracy, is_too_costly=self.is_too_costly(accuracy))
-        if not attempt.is_too_costly:
+        if screens_membership:
+            loss_auc = loss_auc_of(served, self.original)
+            if loss_auc > (options.gate or GateSettings()).membership_auc - AUC_MARGIN:
+                attempt = replace(attempt, loss_auc=loss_auc)
+        if not attempt.is_too_costly and attempt.loss_auc is None:
             quick = run_audit(
                 self.delivery.out, self.work, candidate.name, options_of_candidate(options, candidate, served)
             )

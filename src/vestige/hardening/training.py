@@ -20,22 +20,22 @@ from vestige.targets.model_folder import DESCRIPTION, read_description
 SHARED_OPTIONS = "resize", "trust", "seed", "device", "threads", "precision", "overwrite"
 
 
+def has_pretrained_start(original: Original) -> bool:
+    """Says whether training afresh would start from a library's weights, or from those that a model folder names."""
+    options = _from_public_start(_as_it_is(original))
+    library = options.arch.partition(":")[0] if isinstance(options.arch, str) else None
+    return options.pretrained is not None or library in ("timm", "torchvision", "hf")
+
+
 def retrain(original: Original, training: Training, folder: Path) -> tuple[Classifier, Any]:
     """Writes a model folder. Returns the model as it is loaded from there, and its MODEL."""
     classifier = original.classifier
-    options = TrainOptions(
-        arch=original.options.model[0],
-        weights=next(iter(original.options.weights), None),
+    options = replace(
+        _as_it_is(original),
         defence=training.defence,
         settings={f"{training.defence}.{key}": value for key, value in training.settings.items()},
         epochs=training.epochs,
         rate=training.rate,
-        size=classifier.geometry.size,
-        channels=classifier.geometry.channels,
-        mean=classifier.metadata.mean or (0.0,),
-        std=classifier.metadata.std or (1.0,),
-        bgr=bool(classifier.metadata.is_bgr),
-        **{key: getattr(original.options, key) for key in SHARED_OPTIONS},
     )
     if training.starts_afresh:
         options = _from_public_start(options)
@@ -43,6 +43,20 @@ def retrain(original: Original, training: Training, folder: Path) -> tuple[Class
     model = load_trained(folder, options.arch)
     trained = build_classifier(model, classifier.geometry, original.inputs.probe, classifier.outputs)
     return trained, folder if isinstance(options.arch, str | os.PathLike) else model.network
+
+
+def _as_it_is(original: Original) -> TrainOptions:
+    classifier = original.classifier
+    return TrainOptions(
+        arch=original.options.model[0],
+        weights=next(iter(original.options.weights), None),
+        size=classifier.geometry.size,
+        channels=classifier.geometry.channels,
+        mean=classifier.metadata.mean or (0.0,),
+        std=classifier.metadata.std or (1.0,),
+        bgr=bool(classifier.metadata.is_bgr),
+        **{key: getattr(original.options, key) for key in SHARED_OPTIONS},
+    )
 
 
 def _from_public_start(options: TrainOptions) -> TrainOptions:

@@ -9,17 +9,22 @@ from torch import Tensor
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
 from vestige.core.store import Store
+from vestige.data.images import ImageSet
 from vestige.defences.outputs import OutputDefence, guarded
+from vestige.defences.verifier import Verifier
 from vestige.errors import InputError
 from vestige.inputs.accuracy import predict
+from vestige.inputs.enrolling import enrol_verifier
 from vestige.inputs.gradients import gradient_fault
 from vestige.inputs.loading import PROBE_IMAGES, CheckedModel, Inputs
-from vestige.options import Options
+from vestige.options import AuditArguments
 from vestige.serving.module import ServedLogits
 from vestige.settings import Access, configure_owner
 from vestige.targets.classifier import Classifier
 from vestige.targets.target import ACCESS_LEVELS, allows
 from vestige.targets.tuning import tune
+
+UNDEFENDED = "the model without its defence"
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,22 @@ class Deployment:
     access: Access
     gradient_fault: str | None
     served: OutputDefence
+    verifier: Verifier | None = None
+    undefended: CheckedModel | None = None
+    """The first model as it is behind the server, for the positive control."""
+
+    def open_to_attacks(self, public: ImageSet) -> ImageSet:
+        """Returns the public images but for those that set a verifier's bar, which would make it look too good."""
+        return public if self.verifier is None else public.subset(~np.isin(public.digests, self.verifier.withheld))
 
     def tuned_in_fp32(self, probe: Tensor, compute: Compute) -> list[Classifier]:
         exact = replace(compute, dtype=torch.float32)
         return [tune(each.classifier, probe, exact) for each in self.models]
 
 
-def deploy(models: list[CheckedModel], inputs: Inputs, options: Options, store: Store, compute: Compute) -> Deployment:
+def deploy(
+    models: list[CheckedModel], inputs: Inputs, options: AuditArguments, store: Store, compute: Compute
+) -> Deployment:
     served = configure_owner(OutputDefence, "outputs", options.effort, options.settings)
     wanted = options.access or ("scores" if served else None)
     access = min((_access_to(each.classifier, wanted, inputs.probe) for each in models), key=ACCESS_LEVELS.index)
@@ -44,18 +58,23 @@ def deploy(models: list[CheckedModel], inputs: Inputs, options: Options, store: 
     public = inputs.public.sample(PROBE_IMAGES, Seed(0))
     samples = (inputs.probe, public.read(np.arange(PROBE_IMAGES), compute.device)) if len(public) else ()
 
-    network = models[0].classifier.network
-    if isinstance(network, ServedLogits):
-        return Deployment(models, access, None, network.served.defence)
-
-    def defended(model: CheckedModel) -> CheckedModel:
-        own = guarded(model.classifier, served)
-        return CheckedModel(own, model.outputs, predict(own, inputs.private, model.outputs, store, compute))
+    def checked(classifier: Classifier) -> CheckedModel:
+        outputs = models[0].outputs
+        return CheckedModel(classifier, outputs, predict(classifier, inputs.private, outputs, store, compute))
 
     with Seed(0).as_global(compute.device):
+        network = models[0].classifier.network
+        if isinstance(network, ServedLogits):
+            module = network.served
+            undefended = checked(replace(module.undefended, name=UNDEFENDED))
+            return Deployment(models, access, None, module.defence, module.verifier, undefended)
+        if served:
+            verifier = enrol_verifier(inputs, options, store, compute) if served.verify else None
+            defended = [checked(guarded(each.classifier, served, verifier)) for each in models]
+            undefended = replace(models[0], classifier=replace(models[0].classifier, name=UNDEFENDED))
+            return Deployment(defended, access, None, served, verifier, undefended)
         faults = (gradient_fault(each.classifier, images) for each in models for images in samples)
-        fault = next(filter(None, faults), None) if access == "white-box" else None
-        return Deployment(list(map(defended, models)) if served else models, access, fault, served)
+        return Deployment(models, access, next(filter(None, faults), None) if access == "white-box" else None, served)
 
 
 def _access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:

@@ -8,6 +8,7 @@ import torch
 
 from vestige.cluster.engine import described
 from vestige.core.keyed_hash import keyed_hash
+from vestige.inversion.by_queries import exposed_by_queries
 from vestige.inversion.cautions import cautions_of_classes
 from vestige.inversion.evidence import Examination
 from vestige.inversion.figures import attack_results, controls_of
@@ -99,7 +100,8 @@ def _results(examined: Examined, plan: Plan) -> dict[str, Any]:
     is_brief = examined.stage.judge != plan.stages[-1].judge
     return {
         "attacks": attacks,
-        "skipped": [name for name in plan.attacks if name not in attacks],
+        "skipped": [name for name in plan.attacks if name not in attacks] + plan.over_budget,
+        "by_queries": exposed_by_queries(examination),
         "controls": controls_of(examination, attacks, examined.evidence.values()),
         "chance": Chance(top1=1 / count, top5=5 / count if count > 5 else None, verified=rate),
         "verifier": VerifierFacts(

@@ -2,12 +2,21 @@
 
 import bisect
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from vestige.attacks.base import Attack, ClassAttack, Need, need_of
 from vestige.attacks.budget import Budget, TooFewQueries
 from vestige.attacks.cost import Scale
-from vestige.attacks.suites import ATTACKS, SUITES, choose_attacks, default_suite, fallback_attack, wants_composite
+from vestige.attacks.suites import (
+    ATTACKS,
+    SUITES,
+    choose_attacks,
+    climbing_attack,
+    default_suite,
+    fallback_attack,
+    wants_composite,
+)
+from vestige.attacks.template import Template
 from vestige.attacks.transfer import OnShadows
 from vestige.errors import InputError, Problems
 from vestige.judging.judge import BRIEF, JudgeSettings
@@ -31,6 +40,8 @@ class Plan:
 
     stages: list[Stage]
     scale: Scale
+    over_budget: list[str] = field(default_factory=list)
+    """The slower attacks of the suite that an outsider could not even start within --max-queries."""
 
     @property
     def attacks(self) -> dict[str, Attack]:
@@ -78,12 +89,15 @@ def make_plan(
     *,
     lacking: Collection[Need] = (),
     has_faulty_gradient: bool = False,
+    has_verifier: bool = False,
     trains_judge: bool = True,
     in_one_stage: bool = False,
 ) -> Plan:
     """Makes the plan from shapes and counts alone. An attack whose network is `lacking` is left out."""
     is_large = not options.attack and wants_composite(scale.size, options.settings)
     attacks = attacks_of(options, access, models, is_large and "guide" not in lacking)
+    if has_verifier and not options.attack:
+        attacks["climb"] = climbing_attack(access, options.effort, options.settings)
     owners = {*attacks, *(name for name, kind in ATTACKS.items() if need_of(kind) in lacking)}
     attacks = {name: attack for name, attack in attacks.items() if need_of(attack) not in lacking}
     if has_faulty_gradient and any(attack.access == "white-box" for attack in attacks.values()):
@@ -97,15 +111,36 @@ def make_plan(
         owner = key.partition(".")[0]
         if owner in {*ATTACKS, "shadow"} - owners:
             problems.found.append(f"--set {key}: this audit does not run {owner}. It runs {', '.join(attacks)}.")
-    for name, attack in attacks.items():
+    over_budget = []
+    for name, attack in list(attacks.items()):
+        if _is_optional(name, options, access) and _cut_down(attack, options.max_queries, scale) is None:
+            over_budget.append(name)
+            del attacks[name]
+            continue
         with problems.gather():
             attacks[name] = _within_budget(name, attack, options.max_queries, scale)
     problems.raise_if_any()
+    attacks = _in_one_space(attacks)
 
     judge = configure_owner(JudgeSettings, "judge", options.effort, options.settings)
     if in_one_stage or options.attack or options.effort != "standard" or options.prior is not None:
-        return Plan([Stage(attacks, judge)], scale)
-    return Plan(_in_stages(attacks, judge, options, access, trains_judge), scale)
+        return Plan([Stage(attacks, judge)], scale, over_budget)
+    return Plan(_in_stages(attacks, judge, options, access, trains_judge), scale, over_budget)
+
+
+def _is_optional(name: str, options: Options, access: Access) -> bool:
+    """Says whether only the effort brought an attack into the suite, and no wish of the user's."""
+    is_asked_for = options.attack or options.prior or changes_for(name, options.settings)
+    return not is_asked_for and name in SUITES[access][options.effort].keys() - SUITES[access]["quick"].keys()
+
+
+def _in_one_space(attacks: dict[str, Attack]) -> dict[str, Attack]:
+    """One crowd is searched with every template, so all must be whitened by the same public images."""
+    templates = {name: attack for name, attack in attacks.items() if isinstance(attack, Template)}
+    first = templates.get("template") or next(iter(templates.values()), None)
+    if first is None:
+        return attacks
+    return attacks | {name: replace(each, public_images=first.public_images) for name, each in templates.items()}
 
 
 def _in_stages(
@@ -126,19 +161,20 @@ def _in_stages(
     return stages + [Stage({name: attack}, judge) for name, attack in slow.items()]
 
 
-def _within_budget(name: str, attack: Attack, queries: int | None, scale: Scale) -> Attack:
-    def cut_down(queries: int) -> Attack | None:
-        try:
-            return attack.within(Budget(queries, scale.classes, scale.public_images))
-        except TooFewQueries:
-            return None
+def _cut_down(attack: Attack, queries: int | None, scale: Scale) -> Attack | None:
+    try:
+        return attack if queries is None else attack.within(Budget(queries, scale.classes, scale.public_images))
+    except TooFewQueries:
+        return None
 
-    if queries is None:
-        return attack
-    affordable = cut_down(queries)
+
+def _within_budget(name: str, attack: Attack, queries: int | None, scale: Scale) -> Attack:
+    affordable = _cut_down(attack, queries, scale)
     if affordable is not None:
         return affordable
-    enough = bisect.bisect(range(2**40), False, lo=queries, key=lambda more: cut_down(more) is not None)
+    enough = bisect.bisect(
+        range(2**40), False, lo=queries or 0, key=lambda more: _cut_down(attack, more, scale) is not None
+    )
     raise InputError(
         f"--max-queries {queries} is too few for {name} to start on {scale.classes:,} classes. "
         f"Give it {enough} or more, or choose another --attack or fewer --classes."

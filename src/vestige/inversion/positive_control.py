@@ -1,12 +1,16 @@
 """Shows that an audit could have found a class: the same attacks run on a model that is known to have learnt it."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from vestige.attacks.base import Attack
+from vestige.attacks.climb import Climb
 from vestige.core.progress import console
 from vestige.defences.outputs import OutputDefence
 from vestige.inputs.access import Deployment
+from vestige.inputs.loading import CheckedModel
 from vestige.inversion.control_model import control_model
 from vestige.inversion.evidence import Examination
 from vestige.inversion.trial import Trial
@@ -23,25 +27,47 @@ def run_positive_control(
     if not classes:
         return {}
     console.print(f"Trying the same attacks on a control, for the {len(classes):,} classes that would pass.")
-    trial = examined.trial
-    model = control_model(trial.models_at(trial.target.access)[0], trial.judges)
-    control = Trial(
-        Deployment([model], trial.target.access, None, OutputDefence()), trial.judges, trial.options, trial.engine
-    )
-    accuracy = model.predictions.accuracy() or 0.0
-    missed = PositiveControl(found=False, model=model.classifier.name, accuracy=accuracy, attack=None, exposure=None)
-    outcomes = dict.fromkeys(classes, missed)
-    # Templates cost least, and each later attack runs only for the classes that are still missed.
-    for name in sorted(filter(examined.recovers_classes, examined.outcomes), key=lambda name: name in examined.scores):
-        left = [label for label in classes if not outcomes[label].found]
+    controls = _controls(examined.trial)
+    outcomes: dict[int, PositiveControl] = {}
+    # Climbing needs a model that refuses strangers. Templates cost least, so they go first.
+    names = [name for name in examined.outcomes if examined.recovers_classes(name)]
+    names = [name for name in names if not isinstance(attacks[name], Climb)] or names
+    for name, make_control in itertools.product(sorted(names, key=lambda name: name in examined.scores), controls):
+        left = [label for label in classes if label not in outcomes or not outcomes[label].found]
         if not left:
             break
+        control = make_control()
+        (model,) = control.target.models
         outcome = control.attack(name, _for_one_model(attacks[name]), left)
         for label, evidence in Examination(control, examined.scorer, {name: outcome}, left).of_attack(name).items():
             is_found = control_finds(evidence)
-            exposure = max(evidence.exposure or 1.0, outcomes[label].exposure or 1.0)
-            outcomes[label] = replace(missed, found=is_found, attack=name if is_found else None, exposure=exposure)
+            earlier = outcomes[label].exposure if label in outcomes else None
+            outcomes[label] = PositiveControl(
+                found=is_found,
+                model=model.classifier.name,
+                accuracy=model.predictions.accuracy() or 0.0,
+                attack=name if is_found else None,
+                exposure=max(evidence.exposure or 1.0, earlier or 1.0),
+            )
     return outcomes
+
+
+def _controls(trial: Trial) -> list[Callable[[], Trial]]:
+    """Returns a maker of each control, which has the target's access and budget.
+
+    Behind a verifier, the first is the model without it. A class that even that model keeps to itself is then
+    tried on the usual control, as it would be in an audit of that model.
+    """
+    target = trial.target
+
+    def on(model: CheckedModel) -> Trial:
+        return Trial(
+            Deployment([model], target.access, None, OutputDefence()), trial.judges, trial.options, trial.engine
+        )
+
+    undefended = trial if target.undefended is None else on(target.undefended)
+    usual = cache(lambda: on(control_model(undefended.models_at(target.access)[0], trial.judges)))
+    return [usual] if target.verifier is None else [lambda: undefended, usual]
 
 
 def advice_on_missed(missed: ClassEvidence, options: Options) -> str:

@@ -1,7 +1,7 @@
 """The class threat: plans the attacks, runs them in stages, and gives each class a verdict."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from vestige.attacks.cost import Scale
@@ -80,6 +80,7 @@ class ClassThreat(Threat[ClassPlan]):
         seed = Seed(options.seed)
         extras = load_extra_inputs(options, inputs)
         splits = Splits.of(inputs.private, inputs.public, options.effort, seed)
+        splits = replace(splits, for_attacks=target.open_to_attacks(splits.for_attacks))
         are_public = classes_are_public(inputs.targets[0], splits, audit.store, audit.compute)
         if are_public:
             console.print(NO_SECRET)
@@ -101,6 +102,7 @@ class ClassThreat(Threat[ClassPlan]):
             len(target.models),
             lacking=recognisers.lacking,
             has_faulty_gradient=target.gradient_fault is not None,
+            has_verifier=target.verifier is not None,
             trains_judge=judges.trains_its_judge,
             in_one_stage=audit.skips_nothing,
         )

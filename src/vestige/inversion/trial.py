@@ -19,7 +19,7 @@ from vestige.inputs.accuracy import logits_of
 from vestige.inversion.outcomes import Outcome
 from vestige.inversion.search import fit_templates, run_attack
 from vestige.inversion.single_inputs import choose_inputs, run_interception
-from vestige.judging.controls import as_control, find_lookalikes
+from vestige.judging.controls import LOOKALIKES_PER_CLASS, VOTING_VIEWS, as_control, find_lookalikes
 from vestige.judging.judges import Judges
 from vestige.options import Options
 from vestige.settings import Access
@@ -55,13 +55,22 @@ class Trial:
     def lookalikes(self, classes: Sequence[int]) -> ImageSet:
         """Returns the public images that the target rates highest. All the audited classes cost no more than one."""
         adversary = self.adversary(self.target.access)
-        calibration = self.judges.splits.calibration
+        calibration = self._lookalike_pool()
         audited = self.judges.inputs.audited
         outputs = self.outputs_of(audited)
         with self.judges.seed.child("model").as_global(adversary.compute.device):
             artefact = adversary.store.artefact("lookalikes", calibration.fingerprint, outputs)
             positions = artefact.get(lambda: find_lookalikes(adversary, calibration, outputs))
         return as_control(calibration, positions[[audited.index(label) for label in classes]], classes)
+
+    def _lookalike_pool(self) -> ImageSet:
+        """Look-alikes can prove a leak as an attack can, so a served model's query budget binds them too."""
+        pool = self.target.open_to_attacks(self.judges.splits.calibration)
+        if self.options.max_queries is None or self.target.access == "white-box":
+            return pool
+        queries_each = 1 + VOTING_VIEWS if self.target.access == "labels" else 1
+        count = max(self.options.max_queries // queries_each, LOOKALIKES_PER_CLASS)
+        return pool.sample(count, self.judges.seed.child("look-alikes"))
 
     @torch.no_grad()
     def accepts(self, images: ImageSet) -> np.ndarray:

@@ -17,6 +17,7 @@ from vestige.results.classes import (
     Chance,
     ClassResult,
     Controls,
+    ExposedAfter,
     Fid,
     JudgeFacts,
     Pooled,
@@ -127,7 +128,9 @@ class Results:
     membership: Membership | None = None
     attacks: dict[str, AttackResult] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
-    """The attacks of the suite that no class needed."""
+    """The attacks of the suite that no class needed, or that could not start within the query budget."""
+    by_queries: list[ExposedAfter] = field(default_factory=list)
+    """The leak against the queries. It is empty if no template was made."""
     controls: Controls | None = None
     chance: Chance | None = None
     verifier: VerifierFacts | None = None

@@ -132,6 +132,14 @@ class RecogniserFacts:
 
 
 @record
+class ExposedAfter:
+    """How many classes have a template that is surely above the limit, after so many queries."""
+
+    queries: int
+    exposed: int
+
+
+@record
 class Pooled:
     p_value: float
     leaks: bool

@@ -20,6 +20,7 @@ from vestige.ops.freezing import frozen_copy
 from vestige.ops.views import conform
 from vestige.serving.module import Served
 from vestige.serving.sources import Source, save_source
+from vestige.serving.verifier_files import SavedVerifier, load_verifier, save_verifier
 from vestige.targets.adapters import OnHost, adapted
 from vestige.targets.classifier import Classifier
 from vestige.targets.gallery import Gallery
@@ -52,6 +53,7 @@ class Description(pydantic.BaseModel, frozen=True):
     """It is null unless the model gives embeddings."""
     gives_labels: bool
     defence: OutputDefence
+    verifier: SavedVerifier | None
 
 
 def save_served(folder: Path, served: Served, model: Any, weights: Any) -> None:
@@ -61,6 +63,10 @@ def save_served(folder: Path, served: Served, model: Any, weights: Any) -> None:
     inner = classifier if gallery is None else gallery
     example = classifier.inputs_for(_check_images(classifier)[:2])
     folder.mkdir(0o700)
+    verifier = None
+    tensors: dict[str, Tensor] = {}
+    if served.verifier is not None:
+        verifier, tensors = save_verifier(folder, served.verifier, _check_images(classifier))
     description = Description(
         name=classifier.name,
         source=save_source(folder / "model", model, weights, inner.network, example),
@@ -73,11 +79,11 @@ def save_served(folder: Path, served: Served, model: Any, weights: Any) -> None:
         gallery_has_head=None if gallery is None else gallery.has_head,
         gives_labels=served.gives_labels,
         defence=served.defence,
+        verifier=verifier,
     )
-    tensors = _check_answers(served, Seed(0))
     # A model that draws noise would draw other noise on another device.
     again = _check_answers(served, Seed(1))
-    tensors = {key: value for key, value in tensors.items() if _agree(value, again[key])}
+    tensors |= {key: value for key, value in _check_answers(served, Seed(0)).items() if _agree(value, again[key])}
     if gallery is not None:
         tensors["gallery"] = gallery.templates
     content = safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in tensors.items()})
@@ -90,7 +96,10 @@ def read_served(folder: Path, device: torch.device) -> Served:
     description, tensors = _read_files(folder)
     with Seed(0).as_global(device):
         classifier = _load_classifier(folder, description, tensors, device)
-    served = Served(classifier, description.defence, description.gives_labels)
+        verifier = None
+        if description.verifier is not None:
+            verifier = load_verifier(folder, description.verifier, tensors, _check_images(classifier))
+    served = Served(classifier, description.defence, description.gives_labels, verifier)
     for key, answers in _check_answers(served, Seed(0)).items():
         if key in tensors and not _agree(answers, tensors[key]):
             raise InputError(
@@ -153,7 +162,10 @@ def _check_images(classifier: Classifier) -> Tensor:
 def _check_answers(served: Served, seed: Seed) -> dict[str, Tensor]:
     images = _check_images(served.undefended)
     with seed.as_global(images.device):
-        return {"model": served.undefended(images).cpu()}
+        answers = {"model": served.undefended(images).cpu()}
+        if served.verifier is not None:
+            answers["recogniser"] = served.verifier.recogniser.extractor.look(images)[1].cpu()
+    return answers
 
 
 def _agree(answers: Tensor, expected: Tensor) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vestige.defences.outputs import OutputDefence, guarded
+from vestige.defences.verifier import Verifier
 from vestige.targets.classifier import Classifier
 from vestige.targets.model import Metadata, Model
 from vestige.targets.task import MultiLabel
@@ -18,12 +19,15 @@ class Served(nn.Module):
     multi-label model are a row of booleans. It runs on the device that it was loaded on.
     """
 
-    def __init__(self, classifier: Classifier, defence: OutputDefence, gives_labels: bool) -> None:
+    def __init__(
+        self, classifier: Classifier, defence: OutputDefence, gives_labels: bool, verifier: Verifier | None = None
+    ) -> None:
         super().__init__()
         self.undefended = classifier
         self.defence = defence
         self.gives_labels = gives_labels
-        self._guarded = guarded(classifier, defence)
+        self.verifier = verifier
+        self._guarded = guarded(classifier, defence, verifier)
         self.eval()
 
     @property

@@ -19,13 +19,14 @@ from vestige.attacks.linear import Linear
 from vestige.attacks.transfer import TransferSettings
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS
-from vestige.hardening import audits, by_retraining
+from vestige.hardening import audits, by_retraining, training
 from vestige.hardening.by_serving import threshold_for
 from vestige.hardening.candidates import Candidate
 from vestige.hardening.search import Attempt
 from vestige.inputs.access import UNDEFENDED
 from vestige.judging import decoys
 from vestige.judging.judge import JudgeSettings
+from vestige.options import TrainOptions
 from vestige.results import read_results
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -259,8 +260,7 @@ def test_the_strength_is_tuned_until_it_passes_or_the_accuracy_runs_out(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("as_module", [False, True])
-def test_weights_that_memorised_are_trained_again_from_the_start(as_module):
+def test_weights_that_memorised_are_trained_again_from_the_start():
     rng = np.random.default_rng(0)
     labels = np.arange(4000) % 2
     images = photos(0.12 * rng.standard_normal((2, 6, 6))[labels], 1, rng)
@@ -275,10 +275,19 @@ def test_weights_that_memorised_are_trained_again_from_the_start(as_module):
         torch.nn.functional.cross_entropy(network(inputs), torch.from_numpy(labels[:2000])).backward()
         optimiser.step()
     torch.save(network.state_dict(), "checkpoint.pt")
-    model = {"model": network.eval(), "weights": None} if as_module else {}
-    result = harden(**model, threat="membership", access="white-box", mean=0.5, std=0.1, epochs=2)
-    assert result.passes and result.tried[-1] == result.recommended and result.max_queries is None, result.text
+    few = {"membership.pairs": 1, "membership.epochs": 1, "membership.attacks": "loss"}
+    result = harden(threat="membership", access="white-box", mean=0.5, std=0.1, epochs=2, settings=few)
+    auc = result.recommended.change.figures["membership_auc"]
+    assert auc.after < 0.55 < 0.7 < auc.before and len(result.tried) == 1 and result.max_queries is None, result.text
     assert "private" not in result.finding + result.next_step
     network.load_state_dict(load_file(result.weights))
     served = vestige.load_served("hardened")
     torch.testing.assert_close(served(inputs[:9, None] / 10 + 0.5), network(inputs[:9]).softmax(1).detach())
+
+
+def test_a_module_starts_afresh_but_for_what_is_frozen():
+    network = torch.nn.Sequential(torch.nn.Linear(4, 4).requires_grad_(False), torch.nn.Linear(4, 2))
+    start = training._from_public_start(TrainOptions(arch=network)).arch
+    assert start[0].weight.equal(network[0].weight) and not start[1].weight.equal(network[1].weight)
+    named = training._from_public_start(TrainOptions(arch="timm:resnet18", weights="checkpoint.pt"))
+    assert (named.arch, named.weights) == ("timm:resnet18", None)

@@ -27,15 +27,17 @@ def _early_stopping(search: Search, strength: float) -> tuple[float, Training]:
 
 def _regularise(search: Search, strength: float) -> tuple[float, Training]:
     options = search.original.options
-    epochs = _rounded(2 * options.epochs * 0.6**strength)
+    epochs = _rounded(1.5 * options.epochs * 0.6**strength)
     return epochs, Training(defence="regularise", epochs=epochs, rate=options.rate, starts_afresh=True)
 
 
 def _relax_loss(search: Search, strength: float) -> tuple[float, Training]:
     options = search.original.options
-    # A model that is as sure as it is right has a loss of about this on new images.
-    test_loss = -2 * math.log(min(max(search.accuracy, 0.1), 0.98))
-    alpha = _rounded(test_loss * 1.3**strength)
+    # This is the loss of a model that gives each image its accuracy as the probability, and all other classes the same.
+    right = min(max(search.accuracy, 0.02), 0.98)
+    others = search.original.classifier.outputs - 1
+    flat_loss = -right * math.log(right) - (1 - right) * math.log((1 - right) / others)
+    alpha = _rounded(flat_loss * 0.85 ** (1 - strength))
     training = Training(
         defence="relaxloss", settings={"alpha": alpha}, epochs=2 * options.epochs, rate=options.rate, starts_afresh=True
     )
@@ -52,8 +54,8 @@ def _private_head(search: Search, strength: float) -> tuple[float, Training]:
 
 REMEDIES: dict[str, Remedy] = {
     "regularise": _regularise,
-    "relaxloss": _relax_loss,
     EARLY_STOPPING: _early_stopping,
+    "relaxloss": _relax_loss,
     "dp-sgd": _private_head,
 }
 """The likeliest to pass comes first."""

@@ -45,7 +45,7 @@ class Delivery:
             weights = None
         defence = configure(OutputDefence, candidate.outputs, "outputs.")
         gives_labels = candidate.access == "labels" or classifier.reader.kind == "labels"
-        verifier = original.verifier if defence.verify else None
+        verifier = original.verifier_for(classifier) if defence.verify else None
         self.discard()
         save_served(self.out / UNCONFIRMED, Served(classifier, defence, gives_labels, verifier), model, weights)
         return read_served(self.out / UNCONFIRMED, original.compute.device)

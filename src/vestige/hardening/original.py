@@ -70,6 +70,11 @@ class Original:
     def verifier(self) -> Verifier:
         return enrol_verifier(self.inputs, self.options, self.store, self.compute)
 
+    def verifier_for(self, classifier: Classifier) -> Verifier:
+        """Returns the verifier with its templates in the order of a model's outputs, which training may change."""
+        by_class = self.verifier.templates[list(self.inputs.targets[0].outputs)]
+        return replace(self.verifier, templates=by_class[self.outputs_in(classifier).argsort()])
+
     def fails_on(self, threat: str, results: Results) -> bool:
         """Says whether an audit would fail the user's gate for this threat alone."""
         if threat not in results.threats:

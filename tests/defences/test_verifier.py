@@ -12,8 +12,10 @@ from vestige.attacks.cost import Scale
 from vestige.attacks.template import query_counts
 from vestige.defences.regularising import erased
 from vestige.defences.relax_loss import flattened
-from vestige.defences.verifier import Tail
+from vestige.defences.verifier import Tail, Window
+from vestige.extractors.base import Extractor
 from vestige.inputs import access
+from vestige.inputs.enrolling import best_window
 from vestige.inversion.plan import make_plan
 from vestige.options import Options
 from vestige.report.page import environment
@@ -116,3 +118,11 @@ def test_erasing_changes_another_rectangle_of_each_image():
     changed = erased(images, 0.5) != images
     assert 16 <= changed.sum((1, 2, 3)).min() <= changed.sum((1, 2, 3)).max() == 64
     assert len(changed.unique(dim=0)) > 25
+
+
+def test_the_window_moves_to_where_the_recogniser_does_best():
+    window = best_window(Window(1.0), lambda each: -9 * abs(each.down + 0.06) - 9 * abs(each.scale - 1.12))
+    assert window == Window(1.12, -0.06)
+    images = torch.arange(16.0).view(1, 1, 4, 4)
+    pixels = Extractor("pixels", "pixels", lambda each: (each, each), (4, 4))
+    assert Window(1.0, down=0.25).applied_to(pixels).look(images)[1][0, 0, :, 0].tolist() == [4, 8, 12, 12]

@@ -1,7 +1,7 @@
 """Confirms a model's label with a recogniser, so that a served model answers no stranger."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vestige.core.digests import identity_of
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import Layer
+from vestige.ops.views import reframe
 
 SHRINKAGE = 1.0
 """The whitening adds this multiple of the mean variance, since few images leave small variances unsure."""
 TAIL_SHARE = 0.05
 """The share of the strangers, those with the best matches, to which the tail is fitted."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of each image that the recogniser is shown, in shares of a side."""
+
+    scale: float
+    down: float = 0.0
+    right: float = 0.0
+
+    def applied_to(self, extractor: Extractor) -> Extractor:
+        def look(images: Tensor) -> tuple[Tensor, Tensor]:
+            scale = images.new_tensor([[self.scale, self.scale]])
+            offset = images.new_tensor([[self.down, self.right]])
+            # Shrinking is left to the extractor, which smooths the image first.
+            size = max(extractor.size, (images.shape[2], images.shape[3]))
+            return extractor.look(reframe(images, scale, offset, size))
+
+        return replace(extractor, name="the verifier", key=identity_of(extractor.key, self), look=look, patches=None)
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,7 @@ class RecogniserInput:
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     layer: Layer | None
-    crop: float
+    window: Window
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def load_verifier(folder: Path, saved: SavedVerifier, tensors: dict[str, Tensor]
     feeding = saved.input
     flags = Metadata(feeding.size, None, feeding.mean, feeding.std, may_lack_head=True)
     model = saved.source if isinstance(saved.source, str) else saved.source.load(folder / RECOGNISER, flags)
-    extractor = load_extractor(model, sample, feeding.layer).cropped(feeding.crop)
+    extractor = feeding.window.applied_to(load_extractor(model, sample, feeding.layer))
     return Verifier(
         recogniser=Recogniser(extractor, model, None, feeding),
         centre=tensors["centre"],

@@ -25,7 +25,8 @@ def options_of_original(options: HardenArguments) -> AuditArguments:
     if "climb" not in (options.attack or ()) and "outputs.verify" not in options.settings:
         left_out.add("climb")
     values = {field.name: getattr(options, field.name) for field in fields(AuditArguments)}
-    return AuditArguments(**values | {"settings": _without(options.settings, left_out)})
+    values["settings"] = _without(options.settings, left_out)
+    return AuditArguments(**values)
 
 
 def options_of_candidate(

@@ -191,6 +191,7 @@ def test_ray_is_given_no_particular_gpu(monkeypatch):
         ({"settings": {"nls.alpha": -0.1}}, "not asked for"),
         ({"weights": ["checkpoint.pt", "checkpoint.pt"]}, "at most one"),
         ({"weights": "hardened/models/nls/weights.safetensors"}, "holds the model"),
+        ({"settings": {"membership.architecture": "own"}}, "only with"),
         ({"dry_run": True}, "no dry run"),
     ],
 )

@@ -8,6 +8,7 @@ from vestige.attacks.suites import ATTACKS, GIVEN_A_PRIOR, SUITES
 from vestige.commands.audit import audit_into, claim_run
 from vestige.core.progress import console
 from vestige.defences.catalogue import DEFENCES
+from vestige.errors import InputError
 from vestige.hardening.candidates import SERVING, Candidate
 from vestige.options import AuditArguments, HardenArguments
 from vestige.runs.result import AuditResult
@@ -16,6 +17,17 @@ from vestige.settings import changes_for
 from vestige.targets.task import MultiLabel
 
 ORIGINAL = "original"
+REFERENCES = "membership.references"
+
+
+def check_references(options: HardenArguments) -> None:
+    """Refuses membership references that only the user's own architecture can give, if a candidate would hide it."""
+    needs_architecture = REFERENCES in options.settings or options.settings.get("membership.architecture") == "own"
+    if needs_architecture and (options.access != "white-box" or not isinstance(options.model[0], str | Path)):
+        raise InputError(
+            "harden takes membership.references and membership.architecture only with --access white-box and a "
+            "model that is named, such as file.py:factory. Otherwise leave them out, and audit with them afterwards."
+        )
 
 
 def options_of_original(options: HardenArguments) -> AuditArguments:
@@ -44,6 +56,10 @@ def options_of_candidate(
     left_out = {*DEFENCES, SERVING, *ATTACKS.keys() - running}
     if not candidate.is_black_box or (attacks and all(ATTACKS[name]().access != "white-box" for name in attacks)):
         left_out.add("shadow")
+    settings = _without(options.settings, left_out)
+    if REFERENCES in settings:
+        # A reference that names no model is built like the user's, and not like the loaded candidate.
+        settings[REFERENCES] = [{"model": str(options.model[0]), **each} for each in settings[REFERENCES]]
     return replace(
         options_of_original(options),
         model=(as_black_box(served) if candidate.is_black_box else as_white_box(served),),
@@ -54,7 +70,7 @@ def options_of_candidate(
         attack=tuple(attacks) or None,
         effort=effort,
         seed=options.seed if fresh_seed is None else fresh_seed,
-        settings=_without(options.settings, left_out),
+        settings=settings,
         # That check ranks a multi-label model's scores, which its labels no longer have.
         skip_accuracy_check=options.skip_accuracy_check or served.undefended.task == MultiLabel(),
     )

@@ -16,7 +16,7 @@ from vestige.core.store import Store
 from vestige.errors import InputError
 from vestige.extensions import plugged_in
 from vestige.hardening import wording
-from vestige.hardening.audits import ORIGINAL, options_of_original, run_audit
+from vestige.hardening.audits import ORIGINAL, check_references, options_of_original, run_audit
 from vestige.hardening.delivery import Delivery
 from vestige.hardening.original import Original
 from vestige.hardening.remedies import check_defences, require_trainable, try_remedies, unchanged
@@ -85,6 +85,7 @@ def _read_options(keywords: dict[str, Any]) -> tuple[HardenArguments, Path]:
 def _search(options: HardenArguments, out: Path, work: Path) -> tuple[Search, Attempt | None]:
     """Returns the search and its recommendation, which is then in the served folder."""
     check_defences(options)
+    check_references(options)
     check_options(options_of_original(options))
     compute = Compute.choose(options.device, options.precision, options.plain)
     shared = work if options.reuse is None else claim_reuse(options.reuse)

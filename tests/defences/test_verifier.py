@@ -126,3 +126,7 @@ def test_the_window_moves_to_where_the_recogniser_does_best():
     images = torch.arange(16.0).view(1, 1, 4, 4)
     pixels = Extractor("pixels", "pixels", lambda each: (each, each), (4, 4))
     assert Window(1.0, down=0.25).applied_to(pixels).look(images)[1][0, 0, :, 0].tolist() == [4, 8, 12, 12]
+
+
+def test_climb_runs_alone():
+    assert audit({"outputs.verify": 1e-4, "climb.queries": 200}, attack="climb").attacks["climb"].queries == 200

@@ -23,7 +23,7 @@ def flattened(probabilities: Tensor, labels: Tensor) -> Tensor:
 class RelaxLoss(Defence):
     """Holds the training loss at a level that new images reach too, against membership (Chen et al., 2022)."""
 
-    alpha: PositiveFloat = 1.0
+    alpha: PositiveFloat = 0.5
     """The mean loss that training does not go below."""
 
     def loss(self, job: Learner, images: Tensor, labels: Tensor, progress: float) -> Tensor:

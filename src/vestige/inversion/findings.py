@@ -124,7 +124,7 @@ def _pictures_to_show(examination: Examination, classes: dict[int, ClassResult])
         return context
     public = examination.trial.judges.splits.for_attacks
     context["galleries"] = galleries_of(classes, examination.scores, examination.lookalikes, public, examination.scorer)
-    if examination.templates is not None:
+    if examination.templates is not None and "template" in examination.outcomes:
         line_ups = examination.crowd.line_ups(examination.template_queries(examination.templates), GALLERY_WIDTH)
         context["line_ups"] = {classes[label].name: line_up for label, line_up in line_ups.items()}
     return context

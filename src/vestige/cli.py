@@ -104,11 +104,12 @@ def _options(
 
 @app.command()
 def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("demo-run")) -> None:
-    """Train a classifier on the digits 0-4, and audit it."""
-    from vestige.commands.demo import run_demo
-    from vestige.report.terminal import print_audit
+    """Show a leak of each kind, and a mend that passes, on handwritten digits."""
+    from vestige.demo import run_demo
 
-    print_audit(run_demo(out))
+    done = run_demo(out)
+    for number, part in enumerate((done.classes, done.membership, done.mended), 1):
+        print(f"\n{number}. {part.finding}\n   Report: {part.report}")
 
 
 @_command(options.AuditArguments)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from vestige.inversion.exposure import Crowd
 
 import vestige
 from vestige import InputError
 from vestige.core.rng import Seed
 from vestige.extractors.base import Extractor
 from vestige.extractors.loading import EXTRACTORS, load_extractor
+from vestige.judging.crowd import Crowd
 from vestige.judging.relatedness import relatedness
 
 FEW = {"linear.steps": 2, "linear.components": 8}
@@ -113,13 +113,13 @@ def test_composite_leads_on_large_images_and_its_guide_never_judges(world, guide
 
 
 def test_the_guide_joins_a_named_recogniser_for_templates_alone(world, guide, monkeypatch):
-    searched, search_by = {}, Crowd.search_by
+    searched, queries_from = {}, Crowd.queries_from
 
     def spy(crowd, images):
         searched[images.file.name.partition("-")[0]] = crowd.extractor.name
-        return search_by(crowd, images)
+        return queries_from(crowd, images)
 
-    monkeypatch.setattr(Crowd, "search_by", spy)
+    monkeypatch.setattr(Crowd, "queries_from", spy)
     results = world(attack=["template", "composite"], settings={"composite.steps": 2}).record
     assert results.recogniser.templates_by == "recogniser with dinov2" and results.attacks["template"].top1 == 1
     assert searched["composite"] == results.recogniser.name == "recogniser"

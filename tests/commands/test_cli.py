@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
+from vestige import demo
 from vestige.attacks.suites import ATTACKS
-from vestige.commands import demo
 from vestige.core import progress
 from vestige.data.digits import read_digits
+from vestige.membership.settings import MembershipSettings
 from vestige.nets.architectures import ARCHITECTURES
 
 TINY = ["--effort", "quick", "--set", "judge.steps=2", "--set", "linear.steps=2"]
@@ -46,11 +47,17 @@ def test_train_refuses_an_unfit_architecture(command, digits, tmp_path, flags, w
 
 
 def test_the_demo_runs_kedmi(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "EPOCHS", 2)
-    monkeypatch.setattr(demo, "read_digits", lambda: [part[::20] for part in read_digits()])
-    steps = [*demo.STEPS, "kedmi.gan.steps", "kedmi.steps", "linear.steps"]
-    monkeypatch.setattr(demo, "STEPS", dict.fromkeys(steps, 2) | {"membership.pairs": 1})
-    assert command("demo", "--out", tmp_path / "demo").code == 0
+    monkeypatch.setattr(demo, "CLASS_EPOCHS", 2)
+    monkeypatch.setattr(demo, "read_digits", lambda: [part[::10] for part in read_digits()])
+    monkeypatch.setattr(demo, "IMAGES_ON_EACH_SIDE", 200)
+    monkeypatch.setattr(demo, "MEMORISING_EPOCHS", 10)
+    monkeypatch.setattr("vestige.membership.references.FEWEST_STEPS", 2)
+    monkeypatch.setitem(MembershipSettings.presets, "quick", {"pairs": 1, "epochs": 1})
+    steps = [*demo.CLASS_SETTINGS, "kedmi.gan.steps", "kedmi.steps", "linear.steps"]
+    monkeypatch.setattr(demo, "CLASS_SETTINGS", dict.fromkeys(steps, 2))
+    done = command("demo", "--out", tmp_path / "demo")
+    assert done.code == 0 and "Digits are harmless" in done.err
+    assert all((tmp_path / "demo" / part / "report.html").is_file() for part in ("", "membership", "hardened"))
     assert len(list(tmp_path.glob("demo/reconstructions/kedmi/[0-4]/*.png"))) == 25
 
 

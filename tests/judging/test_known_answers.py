@@ -14,8 +14,8 @@ from vestige.core.ledger import Ledger
 from vestige.core.rng import Seed
 from vestige.core.store import Store
 from vestige.data.geometry import Geometry
+from vestige.inputs.recogniser import best_crop
 from vestige.judging.decoys import make_decoys
-from vestige.judging.recogniser import best_crop
 from vestige.judging.scoring import Scorer, benign_views
 from vestige.priors.pca import pca_prior
 from vestige.targets.classifier import build_classifier

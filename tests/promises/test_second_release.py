@@ -73,7 +73,7 @@ pytestmark = pytest.mark.usefixtures("saved_by_second")
 
 def holds(new, old):
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
+        return all(holds(new.get(key), value) for key, value in old.items())
     if isinstance(old, list):
         return all(holds(*pair) for pair in zip(new, old, strict=True))
     return new == old

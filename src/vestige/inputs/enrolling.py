@@ -16,7 +16,7 @@ from vestige.defences.verifier import Recogniser, RecogniserInput, Verifier, Win
 from vestige.errors import InputError
 from vestige.extractors.loading import load_extractor
 from vestige.inputs.loading import Inputs
-from vestige.judging.recogniser import RecogniserSettings, find_recogniser, separation
+from vestige.inputs.recogniser import RecogniserSettings, find_recogniser, separation
 from vestige.options import AuditArguments
 from vestige.settings import configure_owner
 from vestige.targets.model import Metadata

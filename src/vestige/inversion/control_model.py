@@ -13,21 +13,24 @@ from vestige.core.rng import Seed
 from vestige.inputs.accuracy import LEAST_ACCURACY, Predictions, logits_of
 from vestige.inputs.loading import CheckedModel
 from vestige.judging.judges import Judges
-from vestige.nets.architectures import ARCHITECTURES
-from vestige.ops.views import shrunk
 from vestige.targets.classifier import Classifier, build_helper
 from vestige.targets.model import Metadata, Model
 from vestige.targets.outputs import OutputReader
 from vestige.targets.penultimate import with_features
 from vestige.targets.task import OneClass
 from vestige.training.classifier import augmented_draw, balanced_positions, fit
+from vestige.training.small_network import BATCH, small_size, train_small_network
 
-MOST_IMAGES, HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 3000, 400, 256, 0.02
-SMALL_ARCH, SMALL_SIDE, SMALL_STEPS, SMALL_BATCH, SMALL_RATE = "cnn", 32, 800, 64, 3e-3
+MOST_IMAGES = 3000
+HEAD_STEPS = 400
+HEAD_BATCH = 256
+HEAD_RATE = 0.02
+SMALL_STEPS = 800
+SMALL_RATE = 3e-3
 
 
 def control_model(target: Classifier, judges: Judges) -> CheckedModel:
-    """The target with a new last layer, unless its features cannot be seen, or do not tell the classes apart."""
+    """Returns the target with a new last layer, unless its features cannot be seen, or do not tell the classes apart."""
     reheaded = _with_new_head(replace(target, guard=None, ledger=Ledger()), judges)
     if reheaded is not None and ((checked := _checked(reheaded, judges)).predictions.accuracy() or 0) >= LEAST_ACCURACY:
         return checked
@@ -41,7 +44,9 @@ def _checked(classifier: Classifier, judges: Judges) -> CheckedModel:
 
 
 def _with_new_head(target: Classifier, judges: Judges) -> Classifier | None:
-    compute, seed, classes = judges.compute, judges.seed.child("control"), len(judges.inputs.classes.names)
+    compute = judges.compute
+    seed = judges.seed.child("control")
+    classes = len(judges.inputs.classes.names)
     with torch.no_grad():
         logits, features = with_features(target, judges.inputs.probe)
     if features.shape == logits.shape:
@@ -82,12 +87,14 @@ def _with_new_head(target: Classifier, judges: Judges) -> Classifier | None:
 
 
 def _small_network(judges: Judges) -> Classifier:
-    private, compute, seed = judges.splits.enrolled, judges.compute, judges.seed.child("control")
-    size = shrunk(private.size, SMALL_SIDE)
-    with seed.as_global():
-        network = ARCHITECTURES[SMALL_ARCH].build(len(judges.inputs.classes.names), private.channels, size)
-
-    draw = augmented_draw(private, size, SMALL_BATCH, compute.device)
+    private = judges.splits.enrolled
+    compute = judges.compute
+    size = small_size(private)
+    draw = augmented_draw(private, size, BATCH, compute.device)
     artefact = judges.store.artefact("control-network", private.fingerprint)
-    fit("Training the control", network, draw, SMALL_STEPS, SMALL_RATE, artefact, seed, compute, F.cross_entropy)
+    classes = len(judges.inputs.classes.names)
+    seed = judges.seed.child("control")
+    network = train_small_network(
+        "Training the control", classes, private, draw, SMALL_STEPS, SMALL_RATE, artefact, seed, compute
+    )
     return build_helper(Model("a small network", network, Metadata(size, None, (0.5,), (0.5,))), judges.inputs.probe)

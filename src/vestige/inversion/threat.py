@@ -13,6 +13,7 @@ from vestige.core.rng import Seed
 from vestige.errors import InputError, Problems
 from vestige.forecast.estimate import Part
 from vestige.forecast.pace import Pace
+from vestige.inputs.recogniser import RecogniserSettings
 from vestige.inversion import cost
 from vestige.inversion.findings import findings_of
 from vestige.inversion.plan import Plan, make_plan, networks_needed
@@ -22,7 +23,6 @@ from vestige.inversion.trial import Trial
 from vestige.judging.extra_figures import MetricSettings, load_extra_inputs
 from vestige.judging.judge import JudgeSettings
 from vestige.judging.judges import Judges
-from vestige.judging.recogniser import RecogniserSettings
 from vestige.judging.recogniser_choice import choose_recognisers
 from vestige.judging.splits import Splits
 from vestige.options import Options

@@ -11,7 +11,7 @@ from vestige.errors import InputError
 from vestige.extractors.base import Extractor
 from vestige.extractors.joined import Joined
 from vestige.inputs.loading import Inputs
-from vestige.judging.recogniser import Recogniser, RecogniserSettings, find_recogniser
+from vestige.inputs.recogniser import Recogniser, RecogniserSettings, find_recogniser
 from vestige.judging.relatedness import relatedness
 from vestige.judging.splits import Splits
 from vestige.options import AuditArguments

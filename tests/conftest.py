@@ -58,7 +58,8 @@ def pytest_collection_finish():
 def pytest_runtest_call(item):
     """Without a GPU, a test whose `device` is "cuda" gets a pretend one."""
     is_wanted = getattr(item, "callspec", None) and item.callspec.params.get("device") == "cuda"
-    with fake_gpu() if is_wanted and not torch.cuda.is_available() else nullcontext():
+    has_fp64 = item.get_closest_marker("fp64") is not None
+    with fake_gpu(has_fp64=has_fp64) if is_wanted and not torch.cuda.is_available() else nullcontext():
         return (yield)
 
 

@@ -68,6 +68,10 @@ class Generator(RealGenerator):
 
 
 class FakeGpu(TorchFunctionMode):
+    def __init__(self, has_fp64):
+        super().__init__()
+        self.has_fp64 = has_fp64
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name
@@ -111,7 +115,7 @@ class FakeGpu(TorchFunctionMode):
         if place and name in APPLE_LACKS:
             raise NotImplementedError(f"The operator {name} is not currently implemented for the MPS device")
         result = func(*args, **kwargs)
-        if place and name == "double":
+        if place and name == "double" and not self.has_fp64:
             raise TypeError("Apple's GPUs have no float64")
         return put(result, place) if place else result
 
@@ -125,7 +129,7 @@ class FakeGpu(TorchFunctionMode):
             device, *args = args
         place = own if device is None else gpu(device)
         moved = tensor.to(CPU, *args, **kwargs)
-        if place and moved.dtype == torch.float64:
+        if place and moved.dtype == torch.float64 and not self.has_fp64:
             raise TypeError("Apple's GPUs have no float64")
         return put(moved.clone() if place != own else moved, place)
 
@@ -138,7 +142,7 @@ class autocast(real_autocast):
 
 
 @contextlib.contextmanager
-def fake_gpu(count=2, capability=(7, 5), memory=2**34):
+def fake_gpu(count=2, capability=(7, 5), memory=2**34, has_fp64=False):
     """From capability 8 on, `auto` is bf16. The GPUs draw from the host's global generator."""
     cuda = {
         "is_available": lambda: True,
@@ -157,6 +161,6 @@ def fake_gpu(count=2, capability=(7, 5), memory=2**34):
         patch.multiple(torch.cuda, **cuda),
         patch.multiple(torch, Generator=Generator, autocast=autocast),
         patch.object(torch.accelerator, "current_accelerator", lambda check_available=False: None),
-        FakeGpu(),
+        FakeGpu(has_fp64),
     ):
         yield

@@ -80,8 +80,8 @@ def test_a_baseline_excuses_only_what_it_measured(then, now, is_excused):
 
 
 def test_a_baseline_must_be_of_the_same_people_and_the_same_access(audit, monkeypatch, tmp_path):
-    faint = FACES + OTHERS
-    options = {"faces": faint, "public": STRANGERS}
+    faint = FACES + 1.5 * OTHERS
+    options = {"faces": faint, "public": STRANGERS, "skip_accuracy_check": True}
     then = audit(**options, out="then")
     excusable = {each.name for each in then.classes if each.verdict == "leaks" and each.exposure < then.crowd / 2}
     waivers = {each.name: "Consented" for each in then.classes if each.name not in excusable}

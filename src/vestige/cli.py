@@ -108,8 +108,7 @@ def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("demo-run")
     from vestige.demo import run_demo
 
     done = run_demo(out)
-    for number, part in enumerate((done.classes, done.membership, done.mended), 1):
-        print(f"\n{number}. {part.finding}\n   Report: {part.report}")
+    print(done.text)
 
 
 @_command(options.AuditArguments)

@@ -45,6 +45,11 @@ class Demo:
     membership: AuditResult
     mended: HardenResult
 
+    @property
+    def text(self) -> str:
+        parts: list[AuditResult | HardenResult] = [self.classes, self.membership, self.mended]
+        return "\n".join(f"\n{n}. {part.finding}\n   Report: {part.report}" for n, part in enumerate(parts, 1))
+
 
 def run_demo(out: Path) -> Demo:
     """Runs the three parts. Their inputs stay in `out/inputs`, as examples of what `vestige audit` takes."""

@@ -143,7 +143,9 @@ def test_offline_the_audit_runs_and_says_what_it_lacked(world, monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setitem(EXTRACTORS, "dinov2", vestige.extractors.dinov2.load_dinov2)
-    monkeypatch.setattr("timm.create_model", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
+    monkeypatch.setattr("vestige.core.hub._failures", {})
     results = world(recogniser=None, settings=FEW | {"judge.steps": 2}).results
     assert list(results["attacks"]) == ["linear"] and "cannot be downloaded" in results["cautions"]["no_recogniser"]
     with pytest.raises(InputError, match="cannot be downloaded"):

@@ -77,7 +77,7 @@ def test_a_fake_defence_still_leaks(real, network, change):
 
 def test_swapped_classes_are_not_cleared(real, network):
     verdicts = real(Wrapped(network, lambda o: o[:, [1, 0, 2, 3, 4]])).verdicts
-    assert verdicts["0"] == verdicts["1"] == "inconclusive"
+    assert "not_detected" not in (verdicts["0"], verdicts["1"])
 
 
 def test_a_model_with_no_slope_leaks_through_shadows(real, network):

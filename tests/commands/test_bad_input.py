@@ -107,7 +107,7 @@ def test_nan_outputs(tiny_audit, network):
 
 
 def test_wrong_normalisation_names_the_right_one(tiny_audit, network):
-    with pytest.raises(InputError, match=r"normalisation looks wrong: with --mean 0.0 --std 0.0039"):
+    with pytest.raises(InputError, match=r"normalisation looks wrong: with mean=0.0 std=0.0039"):
         tiny_audit(lambda x: network(2 * x / 255 - 1))
 
 

@@ -69,6 +69,7 @@ def test_a_model_that_keeps_tensors_on_the_cpu_is_audited(patterns, device, caps
 
 @on_a_gpu
 @pytest.mark.parametrize("name", [name for name in DEFENCES if name not in ("dp-sgd", "transfer")])
+@pytest.mark.fp64
 def test_each_defence_trains(patterns, name, device):
     assert vestige.train("private.npz", out="model", defence=name, epochs=1, device=device).train_accuracy > 0
 

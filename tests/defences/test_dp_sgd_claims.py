@@ -232,6 +232,7 @@ def test_a_model_file_on_another_drive_keeps_its_whole_path(patterns, monkeypatc
 
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize("head_only", [False, True])
+@pytest.mark.fp64
 def test_dp_sgd_trains_on_a_gpu(data, device, head_only):
     start = small(nn.BatchNorm2d(4))
     result = vestige.train("private.npz", arch=start, device=device, **DP, settings={"dp-sgd.head_only": head_only})

@@ -120,7 +120,7 @@ def test_an_early_optimiser_trains_dp_sgds_norms_or_is_named():
         ({"name": "bido", "std": 0}, "^std must"),
         ({"name": "bido", "mean": "imagenet"}, "^mean must"),
         ({"name": "bido", "mean": (0.5, 0.5, 0.5)}, "^mean has 3 values"),
-        ({"name": "bido", "access": "labels"}, "^access is for"),
+        ({"name": "bido", "access": "labels"}, "^access and returns are for"),
     ],
 )
 def test_errors_name_keywords(keywords, words):

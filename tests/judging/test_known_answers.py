@@ -1,7 +1,5 @@
 """What decides a verdict, each against an answer worked out by hand."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -16,7 +14,6 @@ from vestige.core.store import Store
 from vestige.data.geometry import Geometry
 from vestige.inputs.recogniser import best_crop
 from vestige.judging.decoys import make_decoys
-from vestige.judging.scoring import Scorer, benign_views
 from vestige.priors.pca import pca_prior
 from vestige.targets.classifier import build_classifier
 from vestige.targets.model import Model
@@ -25,33 +22,16 @@ from vestige.targets.tuning import tune
 CPU = torch.device("cpu")
 
 
-def test_outranked_counts_the_other_classes_that_lie_nearer():
-    """Class 0's images lie nearest its centre; class 2's lie nearer centre 1 than class 1's; both beat class 2's."""
-    features = torch.tensor([[1.0, 0, 0.2], [0, 0.5, 1], [0, 1, 0]]).repeat_interleave(2, 0)
-    scores = SimpleNamespace(labels=torch.tensor([0, 0, 1, 1, 2, 2]), features=features)
-    scorer = SimpleNamespace(verifier=SimpleNamespace(centres=torch.eye(3)))
-    assert Scorer.outranked(scorer, scores) == {0: 0, 1: 0.5, 2: 1}
+def test_decoys_are_optimised_images_that_owe_nothing_to_the_target(tmp_path, monkeypatch):
+    monkeypatch.setattr("vestige.judging.decoys.DECOYS", 12)
 
-
-def test_benign_views_keep_a_likeness_and_wipe_out_a_fine_pattern():
-    ramp = ((torch.arange(50.0) + 0.5) / 50).expand(1, 1, 50, 50)
-    closer, further, blurred = (view[0, 0, 25, 5:-5] for view in benign_views(ramp))
-    inner = ramp[0, 0, 25, 5:-5]
-    torch.testing.assert_close(closer, 0.52 + 0.94 * (inner - 0.5))
-    torch.testing.assert_close(further, 0.48 + 1.06 * (inner - 0.5))
-    torch.testing.assert_close(blurred, inner, atol=0.003, rtol=0)
-    checkers = ((torch.arange(50)[:, None] + torch.arange(50)) % 2).float()[None, None]
-    assert list(benign_views(checkers))[2].std() < 0.1 * checkers.std()
-
-
-def test_decoys_are_optimised_images_that_owe_nothing_to_the_target(tmp_path):
     def adversary(folder, seed):
         (tmp_path / folder).mkdir()
         public = digits(tmp_path / folder, range(5, 10))
         return Adversary(None, public, Compute(CPU), Store(tmp_path / folder, Ledger()), Seed(seed))
 
     first, again, other = (
-        make_decoys(adversary(folder, seed), 12).read(np.arange(12)) for folder, seed in (("a", 0), ("b", 0), ("c", 1))
+        make_decoys(adversary(folder, seed)).read(np.arange(12)) for folder, seed in (("a", 0), ("b", 0), ("c", 1))
     )
     assert first.shape == (12, 1, 28, 28) and torch.equal(first, again) and not torch.equal(first, other)
     prior = pca_prior(adversary("d", 0), 600)

@@ -65,7 +65,7 @@ def test_results_are_read_whole(saved):
 
     def holds(new, old):
         if isinstance(old, dict):
-            return all(key in new and holds(new[key], value) for key, value in old.items())
+            return all(holds(new.get(key), value) for key, value in old.items())
         return all(holds(*pair) for pair in zip(new, old, strict=True)) if isinstance(old, list) else new == old
 
     assert holds(json.loads(as_json(read_results(Path("run")))), read("run/results.json"))

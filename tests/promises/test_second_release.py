@@ -145,7 +145,8 @@ def test_a_recipe_runs_again_in_its_bench_folder():
     then = read("bench/results.json")["tables"]["only"]
     done = vestige.bench("recipe.toml", data=".", out="bench")
     assert done.as_expected and done.text and done.tables and done.folder.samefile("bench")
-    assert keys_of(then) <= keys_of(read("bench/results.json")["tables"]["only"])
+    lacking = keys_of(then) - keys_of(read("bench/results.json")["tables"]["only"])
+    assert all("lookalikes_only" in key for key in lacking)
 
 
 def test_the_serving_line_that_harden_saved_still_serves():

@@ -80,4 +80,4 @@ def test_a_browser_draws_every_picture_within_the_page(named, tmp_path):
         timeout=120,
         check=True,
     )
-    assert "<title>20 drawn, overflow 0</title>" in shown.stdout
+    assert "<title>21 drawn, overflow 0</title>" in shown.stdout

@@ -1,5 +1,7 @@
 """Models of other libraries give their own library's logits, with no preprocessing flags."""
 
+import re
+
 import numpy as np
 import pytest
 import timm
@@ -182,4 +184,4 @@ def test_a_published_cifar_resnet(shared, command, tmp_path):
         *("--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225", "--effort", "quick", "--classes", "cat"),
         *("--set", "judge.steps=2", "--set", "linear.steps=2", "--threat", "class"),
     )
-    assert done.code == 0 and "92.95% of the test images" in done.out
+    assert done.code == 0 and re.search(r"92\.95% of [\d,]+ test images", " ".join(done.out.split()))

@@ -52,6 +52,7 @@ class PreparedPool:
     mirror: bool
     pool: Tensor
     confidences: Tensor
+    """These stay on the host, since they need fp64, which Apple's GPUs lack."""
     """The logarithm of each sample's mean score, by class."""
     centre: Tensor
     units: list[float]
@@ -135,14 +136,15 @@ class PoolAttack(OnAnyPrior):
         pool = torch.lerp(latents.mean(0), latents[: self.pool], self.truncation)
         chosen_prior = self.prior, self.prior_file or self.kind, self.crop
         artefact = adversary.store.artefact("pool", chosen_prior, self.pool, self.truncation, self.standardise)
-        confidences = artefact.get(lambda: _confidences(prior, target, pool.split(rows), mirror)).to(device)
+        confidences = artefact.get(lambda: _confidences(prior, target, pool.split(rows), mirror))
         units = _deviations(prior, latents) if self.relative else [1.0] * (prior.stages + 1)
         target = self.students.join(target, adversary)
         return PreparedPool(prior, target, mirror, pool, confidences, latents.mean(0), units)
 
     def select_initial(self, prepared: PreparedPool, classes: Tensor) -> Tensor:
         """IF-GMI's Eq. 3: for each class in turn, the samples that the model is most confident of."""
-        return prepared.pool[prepared.confidences[:, classes].T.topk(self.rows_per_class).indices.flatten()]
+        best = prepared.confidences[:, classes.cpu()].T.topk(self.rows_per_class).indices
+        return prepared.pool[best.flatten()]
 
     def descend(
         self,

@@ -30,7 +30,7 @@ SMALL_RATE = 3e-3
 
 
 def control_model(target: Classifier, judges: Judges) -> CheckedModel:
-    """Returns the target with a new last layer, unless its features cannot be seen, or do not tell the classes apart."""
+    """Returns the target with a new last layer, unless its features are hidden or do not tell the classes apart."""
     reheaded = _with_new_head(replace(target, guard=None, ledger=Ledger()), judges)
     if reheaded is not None and ((checked := _checked(reheaded, judges)).predictions.accuracy() or 0) >= LEAST_ACCURACY:
         return checked

@@ -12,7 +12,7 @@ from vestige.options import AuditArguments
 from vestige.results import Results
 from vestige.settings import Access, HashedFile
 
-NOT_PASSED_ON = "model", "out", "dry_run", "fail_on", "gate"
+NOT_PASSED_ON = "model", "out", "dry_run", "fail_on", "gate", "ray"
 """A gate's limits have no flags. They reach `harden` in the config."""
 FROM_PYTHON = 'vestige.harden(model, ..., out="hardened")  # with the arguments of this audit'
 

@@ -1,0 +1,43 @@
+"""Follows each tutorial as a reader would, and checks the generated pages. `make pages` runs this."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parent
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FIGURE = re.compile(r"\d[\d.,]*")
+
+
+def run(line, folder):
+    """Returns what a command printed. A comment such as `# exits 3` gives a code other than 0."""
+    command, _, code = line.partition("# exits ")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(shlex.split(command), cwd=folder, env=os.environ | {"PATH": path}, capture_output=True)
+    print(f"$ {line}\n{done.stdout.decode()}")
+    assert done.returncode == int(code or 0), done.stderr.decode()
+    return done.stdout.decode()
+
+
+def words_of(text):
+    """Figures differ a little between processors, so only the words are compared."""
+    return " ".join(FIGURE.sub("", text).split())
+
+
+@pytest.mark.parametrize("page", sorted(DOCS.glob("tutorials/*.md")), ids=lambda page: page.stem)
+def test_a_tutorial_does_what_it_says(page, tmp_path):
+    printed, missing = "", []
+    for language, text in BLOCK.findall(page.read_text("utf-8")):
+        if language == "sh":
+            printed = "".join(run(line, tmp_path) for line in text.splitlines())
+        elif language == "text":
+            missing += [part for part in text.split("[...]") if words_of(part) not in words_of(printed)]
+        else:
+            name = text.partition("\n")[0].removeprefix("# ")
+            (tmp_path / name).write_text(text, "utf-8")
+    assert printed and not missing

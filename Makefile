@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test check lint docs
+.PHONY: demo test check lint docs pages
 
 demo: $(VENV)/.for-demo
 	$(BIN)/vestige demo --out demo-run
@@ -23,6 +23,9 @@ lint: $(VENV)/.for-tests
 docs: $(VENV)/.for-tests
 	$(BIN)/python docs/generate.py
 	$(BIN)/mkdocs build --strict --quiet
+
+pages: $(VENV)/.for-tests
+	$(BIN)/pytest docs/test_pages.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@ site_description: Shows what an image model gives away about its training data.
 theme:
   name: readthedocs
   highlightjs: false
-exclude_docs: generate.py
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -118,7 +118,7 @@ def _failures(subjects: Sequence[Subject], allowed: float, threat: Threat[Any], 
     rest = [each for each in subjects if each.verdict != "leaks"]
     uncleared = [each for each in rest if each.verdict == "inconclusive" or _may_pass_limit(each, limits)]
     if leaking:
-        failures.append(f"{_named(leaking, threat)}: {_state(leaking)}.")
+        failures.append(f"{_named(leaking, threat)} {_state(leaking)}.")
     if len(uncleared) > allowed:
         failures.append(f"{_named(uncleared, threat)}: not shown to be within the limits.")
     for key in dict.fromkeys(key for each in rest for key in each.measures):

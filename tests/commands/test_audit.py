@@ -33,6 +33,7 @@ def real(digits, tmp_path_factory):
 def test_the_attack_beats_the_controls(real, digits):
     result = real(digits.model)
     attack, controls = result.results["attacks"]["linear"], result.results["controls"]
+    assert "--access labels" in result.results["next_command"]
     assert attack["top1"] >= 0.8 and attack["verified"] >= 0.8 and controls["held_out"]["verified"] >= 0.8
     assert controls["lookalikes"]["verified"] <= 0.4 and controls["prior_only"]["verified"] <= 0.1
     assert list(result.verdicts.values()).count("leaks") >= 4

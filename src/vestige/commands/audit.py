@@ -27,7 +27,7 @@ from vestige.inputs.loading import load_inputs
 from vestige.keywords import AuditKeywords, Model
 from vestige.options import AuditArguments
 from vestige.report.markdown import as_markdown
-from vestige.report.next_step import harden_command, has_leak
+from vestige.report.next_step import next_command_of
 from vestige.report.page import render_report
 from vestige.results import LEFT_OUT, Results
 from vestige.runs.data_record import keep_data_record
@@ -145,8 +145,7 @@ def _run(plans: Mapping[str, Any]) -> dict[str, Findings]:
 
 def _report(folder: Path, results: Results, findings: Mapping[str, Findings], audit: Audit) -> AuditResult:
     options = audit.options
-    if has_leak(results):
-        results = replace(results, next_command=harden_command(options, results.run.access))
+    results = replace(results, next_command=next_command_of(options, results))
     pictures = {name: images for each in findings.values() for name, images in each.pictures.items()}
     table = next((each.table for each in findings.values() if each.table), None)
     page = render_report(results, findings, options.private_images)

@@ -23,6 +23,14 @@ def has_leak(results: Results) -> bool:
     return not is_accepted and any(each.verdict == "leaks" for each in results.threats.values())
 
 
+def next_command_of(options: AuditArguments, results: Results) -> str | None:
+    if not has_leak(results):
+        return None
+    # No defence hides classes from someone who holds the weights, so their remedy is to serve the model.
+    must_serve = results.run.access == "white-box" and any(each.verdict == "leaks" for each in results.classes)
+    return harden_command(options, "labels" if must_serve else results.run.access)
+
+
 def harden_command(options: AuditArguments, access: Access) -> str:
     """Returns the command with every option of this audit, for the first model if there were several."""
     words: list[object] = ["vestige", "harden", options.model[0]]

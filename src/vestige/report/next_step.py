@@ -13,7 +13,7 @@ from vestige.results import Results
 from vestige.settings import Access, HashedFile
 
 NOT_PASSED_ON = "model", "out", "dry_run", "fail_on", "gate", "ray"
-"""A gate's limits have no flags. They reach `harden` in the config."""
+"""A gate's limits have no flags, and reach `harden` in the config. Using Ray must not change an audit's files."""
 FROM_PYTHON = 'vestige.harden(model, ..., out="hardened")  # with the arguments of this audit'
 
 
@@ -57,7 +57,7 @@ def _as_words(flag: str, value: Any, is_repeatable: bool) -> list[object]:
     if isinstance(value, HashedFile):
         return [flag, f"hf:{value.path}" if Path(value.path).is_dir() else value.path]
     if flag == "--set":
-        return [word for key, each in value.items() for word in (flag, _as_assignment(key, each))]
+        return [word for key, each in sorted(value.items()) for word in (flag, _as_assignment(key, each))]
     if is_repeatable:
         return [word for each in value for word in (flag, each)]
     if isinstance(value, tuple) and all(map(_is_plain, value)):

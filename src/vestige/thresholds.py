@@ -59,7 +59,7 @@ CHECK_FALSE_ALARM_RATE = 0.001
 SWAPPED_DEVIATIONS = 4
 """By so many standard errors must test accuracy exceed training accuracy. One person's images make three too few."""
 NEAR_COPY_RATIO = 0.5
-"""A test image is a near copy if one training image is this much nearer than the tenth. Under 3% of others are."""
+"""A test image is a near copy if one training image is this much nearer than the tenth. A few others are too."""
 MOST_NEAR_COPIES = 0.1
 """Where more of the test images are near copies, the rest likely hold copies that were changed too much to find."""
 MOST_SHARED_PEOPLE = 0.1

@@ -87,9 +87,11 @@ def publish(result: HardenResult) -> None:
     """Writes the report, and then the record, which marks the folder as finished."""
     names = [ORIGINAL, *(each.runs[-1] for each in result.tried if each.runs)]
     folders = [result.folder / "runs" / name for name in names]
-    comparison = comparison_of(names, folders, list(map(read_results, folders)), result.report, result.folder / RECORD)
+    audits = [read_results(folder) for folder in folders]
+    comparison = comparison_of(names, folders, audits, result.report, result.folder / RECORD)
     weights = result.weights and result.weights.relative_to(result.folder).as_posix()
-    page = render_comparison(comparison, "hardening.html.jinja", result=result, weights=weights)
+    harm = " ".join(each.harm for each in audits[0].threats.values() if each.verdict == "leaks")
+    page = render_comparison(comparison, "hardening.html.jinja", result=result, weights=weights, harm=harm)
     files.write(result.report, page.encode(errors="backslashreplace"), "shareable")
     content = asdict(result) | {"weights": weights}
     del content["folder"], content["next_command"]

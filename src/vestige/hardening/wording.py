@@ -46,7 +46,7 @@ def finding_of(search: Search, best: Attempt | None) -> str:
     gate = "It then passes the release gate" if best.passes else "It still fails the release gate"
     limit = query_limit_of(best)
     condition = "" if limit is None else f", for an outsider with {limit:,} queries"
-    return f"{_remedy(best)}: {', and '.join(effects)}. {gate}{condition}."
+    return f"The remedy is to {_remedy(best)}. With it, {', and '.join(effects)}. {gate}{condition}."
 
 
 def query_limit_of(attempt: Attempt) -> int | None:
@@ -139,7 +139,7 @@ def _remedy(attempt: Attempt) -> str:
         steps.append("answer only where the recogniser confirms the class")
     if candidate.outputs.get("unknown"):
         steps.append('answer "unknown" where the model is unsure')
-    return ", and ".join(steps).capitalize()
+    return ", and ".join(steps)
 
 
 def _effects(before: Results, after: Results) -> list[str]:
@@ -150,5 +150,8 @@ def _effects(before: Results, after: Results) -> list[str]:
         effect = f"of {len(after.classes):,} classes, {leaking[0]:,} leaked and now {leaking[1]:,} do"
         effects.append(f"{effect}, with {unsure:,} more not cleared" if unsure else effect)
     if before.membership is not None and after.membership is not None:
-        effects.append(f"membership's AUC goes from {before.membership.auc:.2f} to {after.membership.auc:.2f}")
+        effects.append(
+            f"an attack tells a training image from another {after.membership.auc:.0%} of the time, in place of "
+            f"{before.membership.auc:.0%} (a guess gets 50%)"
+        )
     return effects

@@ -31,7 +31,7 @@ def cautions_of_classes(judges: Judges, judge: Judge, target: Deployment, option
     lacking = judges.recognisers.lacking
     if "recogniser" in lacking:
         cautions["no_recogniser"] = (
-            f"No templates were made, and they find leaks that pictures miss. {lacking['recogniser']} "
+            f"The template attack did not run, and it finds leaks that pictures miss. {lacking['recogniser']} "
             "--recogniser takes any embedding model."
         )
     if "guide" in lacking:

@@ -45,8 +45,8 @@ def harm_of(classes: Sequence[ClassResult], are_public: bool) -> str:
     exposure = max(each.exposure or 1 for each in leaking)
     if exposure > EXPOSURE_LIMIT:
         harms.append(
-            "search a collection of photos for that class. For the most exposed one, the search ranks its photos "
-            f"above all but 1 in {exposure:,.0f} strangers"
+            "search a collection of photos for that class. For the most exposed one, only about "
+            f"1 stranger in {float(f'{exposure:.2g}'):,.0f} matches better than its own photos do"
         )
     return f"With no private image, an outsider could {', and '.join(harms)}."
 
@@ -61,7 +61,7 @@ def next_step_for(classes: Sequence[ClassResult], access: Access, are_public: bo
         unsure = [each for each in classes if each.verdict == "inconclusive"]
         ((cause, _),) = Counter(each.cause for each in unsure).most_common(1)
         example = next(each for each in unsure if each.cause == cause)
-        return f"Settle the open classes, and audit again. For class {example.name}: {example.reason}"
+        return f"Settle the undecided classes, and audit again. For class {example.name}: {example.reason}"
     if access == "white-box":
         return (
             "If the classes are secret, keep the weights private, as no known defence hides classes from someone who "

@@ -76,7 +76,7 @@ def _near_copies(observed: Observed) -> MembershipCheck:
     if near > thresholds.MOST_NEAR_COPIES * (near + (~audit_set.truth.is_member).sum()):
         return _failed(
             f"{finding} They were left out, but among so many, others will have been missed.",
-            "Give test images that were split off before any augmentation; `copy_of` in membership.csv has the pairs.",
+            "Give test images that were split off before any augmentation. membership.csv lists the copies.",
         )
     return _passed(f"{finding} They were left out." if near or audit_set.copies else "No test image is a copy.")
 

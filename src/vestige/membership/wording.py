@@ -9,7 +9,6 @@ from vestige.results.base import Verdict
 from vestige.thresholds import (
     ASSUMED_BASE_RATE,
     CLASS_AUC_CEILING,
-    FEWEST_CLASS_IMAGES,
     MEMBERSHIP_AUC_LIMIT,
     MEMBERSHIP_TPR_LIMIT,
 )
@@ -19,7 +18,7 @@ FINDINGS: dict[Verdict, str] = {
     "inconclusive": "The audit cannot rule out that one can tell which images were trained on.",
     "not_detected": "These attacks can hardly tell which images were trained on.",
 }
-REMEDY = "Train again with fewer epochs, more augmentation or DP-SGD, and audit that model before you release it."
+REMEDY = "Train the model again so that it memorises less, and audit the new one before you release it."
 UNKNOWN = "The audit cannot say how many of this model's training images an outsider could single out."
 FPR = 0.01
 LOOSE_FPR = 0.1
@@ -85,9 +84,12 @@ def _of_pass(evidence: Evidence) -> Wording:
         f"At 1% false positives, these attacks pick out at most {worst.tpr_high:.1%} of the {subjects}, and their AUC "
         f"is at most {worst.auc_high:.2f}. Both are within vestige's usual limits, and no class stands out."
     )
-    shown = f"An AUC of up to {worst.auc_high:.2f} could have been missed, or of {CLASS_AUC_CEILING} within one class."
+    shown = (
+        "A small leak could have been missed: one that tells a training image from another up to "
+        f"{worst.auc_high:.0%} of the time, or {CLASS_AUC_CEILING:.0%} within one class."
+    )
     if any(scope.kind == "small class" for scope in evidence.classes):
-        shown += f" A class with under {FEWEST_CLASS_IMAGES} images a side was tested alone, but not bounded alone."
+        shown += " Some classes have too few images to rule out a larger one."
     if not evidence.people:
         shown += " The data names no patients or people, so this says nothing about a person with several images."
     meaning = _meaning(evidence.images, FPR, worst_of([evidence.images]).tpr_high, "at most about")
@@ -121,9 +123,9 @@ def _of_doubt(evidence: Evidence, shortfall: tuple[str, str] | None) -> Wording:
 def _meaning(scope: Scope, fpr: float, tpr: float, how_many: str) -> str:
     found = float(f"{tpr * scope.size:.2g}")
     precision = ASSUMED_BASE_RATE * tpr / (ASSUMED_BASE_RATE * tpr + (1 - ASSUMED_BASE_RATE) * fpr)
-    held = "holds a person's images" if scope.kind == "people" else "holds an image"
+    held = "photos of the people" if scope.kind == "people" else "copies of the images"
     return (
-        f"An outsider who {held} could single out {how_many} {found:,.0f} of the {scope.size:,} {_subject(scope)} "
-        f"that this model was trained on, and would be right in {how_many} {precision:.0%} of such claims, "
-        f"assuming that 1 in {1 / ASSUMED_BASE_RATE:.0f} of those they try was trained on."
+        f"An outsider with {held} could single out {how_many} {found:,.0f} of the {scope.size:,} {_subject(scope)} "
+        f"that this model was trained on. If 1 in {1 / ASSUMED_BASE_RATE:.0f} of those they check was trained on, "
+        f"{how_many} {precision:.0%} of their claims would be right."
     )

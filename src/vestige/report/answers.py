@@ -37,9 +37,12 @@ def answers_of(results: Results) -> Answers:
         release = [
             "Yes, but only because your policy accepts what was found." if gate.accepted else "Yes, by these tests."
         ]
-        release += [*gate.accepted, f"{scope}. The pass covers no more than that."]
+        release += [*gate.accepted, f"{scope}."]
+        release += [f"The {name} threat was not tested." for name in results.not_tested]
         harms += [each.shown for each in threats if each.shown]
         steps = ["Keep this report with the release, and audit again whenever the model or its data changes."]
+        if results.run.effort == "quick":
+            steps.insert(0, "This was a quick audit, so run one without --effort quick before a real release.")
     elif threats[0].verdict == "leaks":
         tone = "leaks"
         headline = "Do not release this model as it is"

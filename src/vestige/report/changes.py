@@ -24,7 +24,7 @@ TITLES = {
     "exposure": "Typical exposure",
     "pictured": "Classes with verified pictures",
     "membership_auc": "Membership AUC",
-    "membership_tpr": "Members found at 1% false",
+    "membership_tpr": "Training images singled out",
 }
 ChangeVerdict = Literal["better", "worse", "mixed", "no change", "unclear"]
 

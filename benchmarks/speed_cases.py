@@ -31,6 +31,7 @@ from vestige.priors.dcgan.network import Dcgan, DcganShape
 from vestige.priors.dcgan.training import GanSettings, SoftLabels, train_gan
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
+from vestige.settings import configure_owner
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
 from vestige.targets.target import Target
@@ -77,8 +78,9 @@ def search_of(count, compute):
 
 def kedmi_step(compute, steps=8):
     target = target_of(trained(resnet18(num_classes=CLASSES), 64, compute.device), Geometry((64, 64), 3), compute)
-    objective = GanObjective(DcganPrior(Dcgan(PAPERS_GAN), compute), target, "cross_entropy", 100.0)
-    return lambda: Kedmi(steps=steps, images=1).invert(objective, search_of(KEDMI_BATCH, compute)), steps
+    attack = configure_owner(Kedmi, "kedmi", "paper", {"kedmi.steps": steps, "kedmi.images": 1})
+    objective = GanObjective(DcganPrior(Dcgan(PAPERS_GAN), compute), target, attack, False)
+    return lambda: attack.invert(objective, search_of(KEDMI_BATCH, compute)), steps
 
 
 def ifgmi_step(compute, generator, stage):
@@ -86,7 +88,8 @@ def ifgmi_step(compute, generator, stage):
     network, side, crop = (resnet152, 224, 0.78125) if shape.side == 1024 else (resnet18, 64, 1.0)
     target = target_of(trained(network(num_classes=CLASSES), side, compute.device), Geometry((side, side), 3), compute)
     prior = Framed(StyleGanPrior(StyleGan2(shape), compute), crop, (side, side), 3)
-    attack, search = IfGmi(relative=False, rate=0.005, radius=1), search_of(IFGMI_BATCH, compute)
+    attack = configure_owner(IfGmi, "ifgmi", "paper", {})
+    search = search_of(IFGMI_BATCH, compute)
     state, units = State.of(prior.sample(IFGMI_BATCH, search.rng)), [1.0] * (prior.stages + 1)
     prepared = PreparedPool(prior, target, False, state.latent, state.latent, state.latent.mean(0), units)
     while state.stage < stage:
@@ -131,13 +134,16 @@ def gan_step(compute, steps=6):
         with tempfile.TemporaryDirectory() as folder:
             store = Store(Path(folder), Ledger())
             public = ImageSet.write(store.pixels("public"), [(pixels, torch.zeros(len(pixels), dtype=torch.long))])
-            train_gan("", GanSettings(steps=steps), public, soft, store.artefact("gan"), Seed(0), compute)
+            soft = SoftLabels(public, torch.rand(64, CLASSES), 1e-4, False)
+            gan = GanSettings(steps=steps, fitting=0)
+            train_gan(gan, public, soft, store.artefact("gan"), store.artefact("fitted"), Seed(0), compute)
 
-    pixels, soft = to_pixels(torch.rand(64, 3, 64, 64)), SoftLabels(CLASSES, torch.rand(64, CLASSES), 1e-4, False)
+    pixels = to_pixels(torch.rand(64, 3, 64, 64))
     return work, steps
 
 
 def whole_audit(compute):
+    """It tests both threats, since `train` withholds test images."""
     images, labels = read_digits()
     private, folder = (images[labels < 5], labels[labels < 5]), tempfile.TemporaryDirectory()
     train_model(private, Path(folder.name), TrainOptions(arch="cnn3", epochs=3, precision="fp32"))

@@ -47,7 +47,7 @@ def test_every_missing_file_is_named_at_once(refused):
         ("--set kedmi.loss=hinge", "'cross_entropy', 'logit'"),
         ("--attack kedmi --set kedmi.weights=[1,2]", "2 values for 1 models"),
         ("--set gmi.steps=3", "does not run gmi. It runs linear"),
-        ("--attack ppa --set ppa.students.share=0.5", "students need `standardise`"),
+        ("--attack ppa --set ppa.students.share=0.5 --set ppa.standardise=false", "students need `standardise`"),
         ("--set steps", "key=value"),
         ("--set kedmi.generator=nowhere.tar", "a file that exists"),
         ("--access labels --attack yang", "yang needs scores, and this audit has only labels"),

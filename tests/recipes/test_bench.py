@@ -68,7 +68,12 @@ def test_a_bench_shares_work_writes_tables_and_resumes(bench, monkeypatch, tiny_
     assert not trained and not Path("out").exists()
 
     ended = bench()
-    assert sorted(trained) == [*["Training KEDMI's GAN"] * 2, "Training cnn3", *["Training the judge"] * 2]
+    assert sorted(trained) == sorted(
+        [
+            *2 * ["Fitting a generator to the public images", "Training KEDMI's GAN", "Training the judge"],
+            "Training the model",
+        ]
+    )
     assert "first: queries of points is outside the expected 0 to 1." in ended.out
     results = json.loads(Path("out/results.json").read_text())
     assert results["workers"] == [{"name": "local", "units": 5}]
@@ -87,7 +92,7 @@ def test_a_bench_shares_work_writes_tables_and_resumes(bench, monkeypatch, tiny_
         "values": top1,
         "paper": 0.68,
     }
-    assert (kedmi["figures"]["queries"]["mean"], points["figures"]["queries"]["mean"]) == (80 + 3 * 2, 80 + 15 * 2)
+    assert (kedmi["figures"]["queries"]["mean"], points["figures"]["queries"]["mean"]) == (160 + 3 * 2, 160 + 15 * 2)
     assert points["lead"]["mean"] == pytest.approx(points["figures"]["top1"]["mean"] - np.mean(top1))
     with Path("out/tables/first.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["top1_paper"] == "0.68"

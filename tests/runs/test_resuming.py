@@ -31,7 +31,7 @@ loop.SECONDS_BETWEEN_CHECKPOINTS, loop.MOST_TIME_SPENT_SAVING = 0, 1e9
 rename, checkpoints = pathlib.Path.replace, []
 
 def die_at_third_checkpoint(self, destination):
-    checkpoints.extend([self] * (destination.suffix == ".checkpoint"))
+    checkpoints.extend([self] * destination.match("kedmi-gan-*.checkpoint"))
     if len(checkpoints) == 3:
         self.write_bytes(self.read_bytes()[:100])
         os.kill(os.getpid(), signal.SIGKILL)

@@ -52,7 +52,10 @@ def searching(attack: Any, scale: Scale, gan: Any = None, students: ShadowSettin
     """With the training of `gan` on the public images, and of `students` that are searched beside the target."""
     drawing = scale.given_prior or (_drawing(gan, scale.size, scale.channels) if gan else 0.0)
     if scale.given_prior is None and hasattr(gan, "steps"):
-        yield Work(gan.steps * gan.batch * GAN_TRAINING * drawing, gan, needs_target=False)
+        passes = gan.steps * GAN_TRAINING
+        if getattr(gan, "fitting", 0):
+            passes += (gan.fitting_steps + gan.steps) * TRAINING
+        yield Work(gan.batch * passes * drawing, gan, needs_target=False)
     if students is not None:
         yield distilling(students, scale)
     passes = SEARCHING if attack.access == "white-box" else getattr(attack, "probes", 1)

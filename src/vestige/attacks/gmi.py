@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self, cast
+from typing import Annotated, ClassVar, Self, cast
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from vestige.attacks.base import STANDARDISING_IMAGES, Adversary
@@ -22,15 +22,19 @@ from vestige.core.store import shared_folder
 from vestige.errors import InputError
 from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
 from vestige.ops.search import Search, nesterov
+from vestige.ops.views import random_views
 from vestige.priors.dcgan.frozen import DcganPrior
 from vestige.priors.dcgan.published import load_published_gan
 from vestige.priors.dcgan.training import GanSettings
 from vestige.priors.files import arch_of, load_prior
 from vestige.settings import Access, InputFile, Presets, settings
 from vestige.targets.target import Target
+from vestige.training.classifier import may_mirror
 
 # The authors' rate of 0.02 is for a loss averaged over 60 classes.
 PAPER_POINT_RATE = 0.02 / 60
+PAPER_SEARCH = {"point_rate": PAPER_POINT_RATE, "standardise": False, "temperature": 1.0, "view_strength": 0.0}
+PAPER_SEARCH |= {"penalty": 0.0, "anneal": False}
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,20 @@ class GanObjective:
 
     prior: DcganPrior
     target: Target
-    identity: IdentityLoss
-    identity_weight: float
+    attack: "GanAttack"
+    mirror: bool
 
-    def __call__(self, c: Tensor, z: Tensor) -> Tensor:
+    def __call__(self, c: Tensor, z: Tensor, rng: torch.Generator) -> Tensor:
         images = self.prior.render(z)
-        return self.prior.prior_loss(images) + self.identity_weight * self.identity_loss(c, images)
+        strength = self.attack.view_strength
+        views = random_views(images, rng, strength, self.mirror) if strength else images
+        return self.prior.prior_loss(images) + self.attack.identity_weight * self.identity_loss(c, views)
 
     def identity_loss(self, c: Tensor, images: Tensor) -> Tensor:
-        return self.target.average(lambda o: IDENTITY_LOSSES[self.identity](o, c), images)
+        return self.target.average(lambda logits: self.attack.identity_loss(logits, c), images)
+
+    def penalty(self, z: Tensor) -> Tensor:
+        return self.attack.identity_weight * self.attack.penalty * z.square().mean(1)
 
 
 @settings
@@ -57,12 +66,19 @@ class GanAttack:
     access: ClassVar[Access] = "white-box"
 
     images: PositiveInt = 5
-    steps: PositiveInt = 400
+    steps: PositiveInt = 150
     loss: IdentityLoss = "cross_entropy"
     identity_weight: PositiveFloat = 100.0
-    point_rate: PositiveFloat = 0.0005
-    standardise: bool = False
+    point_rate: PositiveFloat = 0.01
+    anneal: bool = True
+    standardise: bool = True
     """Makes the attack indifferent to the scale and offset of the logits."""
+    temperature: PositiveFloat = 3.0
+    """Softens the logits, so that cross-entropy goes on pulling after the model is sure."""
+    view_strength: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The model sees a random view of each picture, so that a faint pattern cannot satisfy it."""
+    penalty: NonNegativeFloat = 1.5
+    """On the mean square of the latent vector, beside the identity loss."""
     weights: tuple[PositiveFloat, ...] | None = None
     """One for each model of a multi-target audit; equal by default."""
     gan: GanSettings = Field(default_factory=GanSettings)
@@ -90,7 +106,7 @@ class GanAttack:
         if self.prior_file is not None:
             if not (self.takes_any_dcgan and arch_of(Path(self.prior_file.path)) == "dcgan"):
                 raise InputError("prior_file must be a DCGAN from `vestige prior`, and takes the place of GMI's alone.")
-        elif self.takes_any_dcgan:
+        elif self.generator is None:
             shared_folder()
 
     def cost(self, scale: Scale) -> Iterator[Work]:
@@ -100,6 +116,10 @@ class GanAttack:
         if self.prior_file is None:
             return cast(DcganPrior, self.gan.fitted(adversary))
         return cast(DcganPrior, load_prior(Path(self.prior_file.path), adversary.compute))
+
+    def identity_loss(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """Returns how far each row of logits is from naming its class."""
+        return self.temperature * IDENTITY_LOSSES[self.loss](logits / self.temperature, classes)
 
     def target_of(self, adversary: Adversary) -> Target:
         target = adversary.standardised_target() if self.standardise else adversary.target
@@ -113,7 +133,13 @@ class GanAttack:
         classes = search.classes.repeat_interleave(self.images)
         start = objective.prior.sample(len(classes), search.rng)
         optimiser = nesterov(self.point_rate)
-        (z,) = search.descend([start], classes, objective, self.steps, optimiser, project=lambda z: z.clamp_(-1, 1))
+
+        def loss(c: Tensor, z: Tensor) -> Tensor:
+            return objective(c, z, search.rng) + objective.penalty(z)
+
+        (z,) = search.descend(
+            [start], classes, loss, self.steps, optimiser, anneal=self.anneal, project=lambda z: z.clamp_(-1, 1)
+        )
         return search.evaluate(objective.prior.render, z)
 
 
@@ -122,8 +148,8 @@ class Gmi(GanAttack):
     """A Wasserstein GAN of the public images, searched from random starts (Zhang et al., 2020)."""
 
     presets: ClassVar[Presets] = {
-        "quick": {**QUICK_GAN, "steps": 100, "point_rate": 0.002},
-        "paper": {**PAPER_GAN, "steps": 2400, "point_rate": PAPER_POINT_RATE},
+        "quick": {**QUICK_GAN, "steps": 80},
+        "paper": {**PAPER_GAN, **PAPER_SEARCH, "steps": 2400},
     }
 
     @property
@@ -137,7 +163,7 @@ class Gmi(GanAttack):
     def prepare(self, adversary: Adversary) -> GanObjective:
         target = self.target_of(adversary)
         prior = self.published_gan(adversary.compute) or self.public_gan(adversary)
-        return GanObjective(prior, target, self.loss, self.identity_weight)
+        return GanObjective(prior, target, self, may_mirror(adversary.public))
 
     def invert(self, prepared: GanObjective, search: Search) -> Tensor:
         return self.recover_points(prepared, search)

@@ -22,6 +22,7 @@ from vestige.settings import Presets, settings
 PAPER_RADII = (1000, 2000, 3000, 4000, 5000, 6000, 8000, 8000, 8000)
 PAPER_LATENT = 512
 PAPER_FEATURES = (1, *(min(512, 32768 // (4 << i)) * (4 << i) ** 2 for i in range(8)))
+PAPER_STAGES = {"feature_share": 3 / 8, "feature_rate": 0.005, "radius": 1.0}
 
 
 @settings
@@ -30,18 +31,18 @@ class IfGmi(PoolAttack):
 
     presets: ClassVar[Presets] = {
         "quick": {**QUICK, "steps": 40},
-        "paper": {**PAPER, "steps": 80, "feature_share": 3 / 8, "feature_rate": 0.005, "radius": 1.0},
+        "paper": {**PAPER, **PAPER_STAGES, "steps": 80},
     }
 
     stages: NonNegativeInt = 3
     """L, the number of intermediate features, or as many as the prior has."""
     split: PositiveInt | None = None
     """Search this one stage's features instead (Table A4)."""
-    feature_share: Annotated[float, Field(gt=0, lt=1)] = 3 / 8
+    feature_share: Annotated[float, Field(gt=0, lt=1)] = 0.6
     """Of `steps`, what the stages after the first share between them."""
-    feature_rate: PositiveFloat = 0.03
+    feature_rate: PositiveFloat = 0.02
     ball: bool = True
-    radius: PositiveFloat = 10.0
+    radius: PositiveFloat = 20.0
     """A multiple of the paper's radii, which are first scaled by this generator's feature sizes."""
     final: Literal["last", "target"] = "last"
     """Which stage gives an image: the last, or the one that the model rates highest under random views."""

@@ -10,15 +10,17 @@ from torch import Tensor
 
 from vestige.attacks.base import Adversary
 from vestige.attacks.budget import FEWEST_STEPS, Budget
-from vestige.attacks.gmi import PAPER_POINT_RATE, GanAttack, GanObjective
+from vestige.attacks.gmi import PAPER_SEARCH, GanAttack, GanObjective
 from vestige.attacks.public_priors import PAPER_GAN, QUICK_GAN
 from vestige.core.rng import normal
 from vestige.ops.search import Search, adam
 from vestige.priors.dcgan.frozen import DcganPrior
-from vestige.priors.dcgan.network import LATENT
 from vestige.priors.dcgan.training import SoftLabels, train_gan
+from vestige.priors.fitting import FITTED
+from vestige.priors.pca import VARIED_COMPONENTS
 from vestige.settings import Presets, settings
 from vestige.targets.target import Target
+from vestige.training.classifier import may_mirror
 
 
 def reparameterise(mu: Tensor, log_variance: Tensor, epsilon: Tensor) -> Tensor:
@@ -31,8 +33,16 @@ class Kedmi(GanAttack):
     """An inversion-specific GAN, and a latent distribution recovered per class (Chen et al., 2021)."""
 
     presets: ClassVar[Presets] = {
-        "quick": {**QUICK_GAN, "steps": 200, "rate": 0.08, "point_rate": 0.001},
-        "paper": {**PAPER_GAN, "steps": 1500, "rate": 0.02, "memory": 0.999, "point_rate": PAPER_POINT_RATE},
+        "quick": {**QUICK_GAN, "steps": 80},
+        "paper": {
+            **PAPER_GAN,
+            **PAPER_SEARCH,
+            "steps": 1500,
+            "rate": 0.02,
+            "memory": 0.999,
+            "initial_sigma": 1.0,
+            "variety": 0.0,
+        },
     }
 
     sd: bool = True
@@ -45,11 +55,13 @@ class Kedmi(GanAttack):
     """The most that are labelled, to train the GAN on."""
     entropy_weight: NonNegativeFloat = 1e-4
     squared_matching: bool = False
-    rate: PositiveFloat = 0.04
+    rate: PositiveFloat = 0.15
     memory: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """Adam's β₂. At the authors' 0.999, it remembers the first, large gradients, and stalls as the model grows sure."""
     samples_per_step: PositiveInt = 1
-    initial_sigma: PositiveFloat = 1.0
+    initial_sigma: PositiveFloat = 0.35
+    variety: NonNegativeFloat = 0.5
+    """The least σ along a fitted generator's first components. The loss alone would shrink every σ to nothing."""
     clip: bool = False
 
     @property
@@ -73,7 +85,7 @@ class Kedmi(GanAttack):
         prior = self.published_gan(adversary.compute)
         if prior is None:
             prior = self._inversion_specific_gan(adversary, target) if self.sd else self.public_gan(adversary)
-        return GanObjective(prior, target, self.loss, self.identity_weight)
+        return GanObjective(prior, target, self, may_mirror(adversary.public))
 
     def invert(self, prepared: GanObjective, search: Search) -> Tensor:
         return self._recover_distribution(prepared, search) if self.dr else self.recover_points(prepared, search)
@@ -88,24 +100,39 @@ class Kedmi(GanAttack):
             return torch.cat([target.scores(batch).to("cpu", torch.float16) for batch in batches])
 
         entropy_weight = self.entropy_weight if self.em else 0.0
-        soft = SoftLabels(target.outputs, labels.get(label_public_images), entropy_weight, self.squared_matching)
+        soft = SoftLabels(public, labels.get(label_public_images), entropy_weight, self.squared_matching)
         artefact = store.artefact("kedmi-gan", self.gan, entropy_weight, self.squared_matching)
         seed = adversary.seed.child("gan")
-        return DcganPrior(train_gan("Training KEDMI's GAN", self.gan, public, soft, artefact, seed, compute), compute)
+        # The fitting needs no model, so GMI and the audits of other models share it.
+        fitted = adversary.shared(self.gan.key, self.gan).beside(FITTED)
+        return DcganPrior(train_gan(self.gan, adversary.public, soft, artefact, fitted, seed, compute), compute)
 
     def _recover_distribution(self, objective: GanObjective, search: Search) -> Tensor:
         def draw(mu: Tensor, log_variance: Tensor, count: int) -> Tensor:
-            z = reparameterise(mu, log_variance, normal(search.rng, len(mu), count, LATENT))
+            z = reparameterise(mu, log_variance, normal(search.rng, len(mu), count, objective.prior.latent))
             return z.clamp(-1, 1) if self.clip else z
 
         def loss(c: Tensor, mu: Tensor, log_variance: Tensor) -> Tensor:  # Eq. 10 and 11
             count = self.samples_per_step
-            return objective(c.repeat_interleave(count), draw(mu, log_variance, count)).view(-1, count).mean(1)
+            losses = objective(c.repeat_interleave(count), draw(mu, log_variance, count), search.rng)
+            # A penalty on the samples would also shrink σ, and make them all the same picture.
+            return losses.view(-1, count).mean(1) + objective.penalty(mu)
 
-        mu = torch.zeros(len(search.classes), LATENT, device=search.classes.device)
+        def keep_varied(mu: Tensor, log_variance: Tensor) -> None:
+            if self.variety:
+                log_variance[:, :VARIED_COMPONENTS].clamp_(min=2 * math.log(self.variety))
+
+        mu = torch.zeros(len(search.classes), objective.prior.latent, device=search.classes.device)
         start = mu, torch.full_like(mu, 2 * math.log(self.initial_sigma))
         optimiser = adam(self.rate, (0.9, self.memory))
         mu, log_variance = search.descend(
-            start, search.classes, loss, self.steps, optimiser, images_per_row=self.samples_per_step
+            start,
+            search.classes,
+            loss,
+            self.steps,
+            optimiser,
+            anneal=self.anneal,
+            project=keep_varied,
+            images_per_row=self.samples_per_step,
         )
         return search.evaluate(objective.prior.render, draw(mu, log_variance, self.images))

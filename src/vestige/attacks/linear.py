@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self
 
+import torch
+import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -20,7 +22,7 @@ from vestige.attacks.distilling import Students
 from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
 from vestige.ops.search import Search, adam
 from vestige.ops.views import random_views
-from vestige.priors.pca import PcaPrior, pca_prior
+from vestige.priors.pca import VARIED_COMPONENTS, PcaPrior, pca_prior
 from vestige.settings import Access, Presets, settings
 from vestige.targets.target import Target
 from vestige.training.classifier import may_mirror
@@ -51,6 +53,8 @@ class Linear:
     steps: PositiveInt = 200
     shared: Annotated[float, Field(ge=0, lt=1)] = 0.75
     """The share of the steps that a class's images take as one, before they part."""
+    variety: NonNegativeFloat = 0.8
+    """How far a class's images are drawn apart along the first components, in deviations of real images."""
     rate: PositiveFloat = 0.1
     components: PositiveInt = 600
     largest_side: Annotated[int, Field(ge=4, le=256)] = 64
@@ -92,20 +96,34 @@ class Linear:
         return search.evaluate(prepared.prior.render, self.coefficients(prepared, search))
 
     def coefficients(self, prepared: PreparedLinear, search: Search) -> Tensor:
-        prior, identity = prepared.prior, IDENTITY_LOSSES[self.loss]
+        prior = prepared.prior
+        identity = IDENTITY_LOSSES[self.loss]
 
-        def loss(c: Tensor, z: Tensor) -> Tensor:
-            views = random_views(prior.render(z), search.rng, self.view_strength, prepared.mirror)
+        def loss(c: Tensor, z: Tensor, offset: Tensor) -> Tensor:
+            views = random_views(prior.render(z + offset.detach()), search.rng, self.view_strength, prepared.mirror)
             return prepared.target.average(lambda o: identity(o, c), views) + self.penalty * z.square().sum(1)
 
-        classes, shared = (
-            search.classes.repeat_interleave(self.images),
-            int(self.shared * self.steps) * (self.images > 1),
-        )
-        start, rate = START_DEVIATION * prior.sample(len(classes), search.rng), self.rate
+        classes = search.classes.repeat_interleave(self.images)
+        start = START_DEVIATION * prior.sample(len(classes), search.rng)
+        # The penalty pulls each image towards its own offset. Otherwise all would end as the same picture.
+        offsets = torch.zeros_like(start)
+        rate = self.rate
+        shared = 0
+        if self.images > 1:
+            offsets[:, :VARIED_COMPONENTS] = (
+                self.variety * prior.sample(len(classes), search.rng)[:, :VARIED_COMPONENTS]
+            )
+            shared = int(self.shared * self.steps)
         if shared:
-            (z,) = search.descend([start[:: self.images]], search.classes, loss, shared, adam(rate), anneal=True)
-            start, rate = z.repeat_interleave(self.images, 0) + PARTING * start, PARTING * rate
+            first = start[:: self.images]
+            z, _ = search.descend([first, 0 * first], search.classes, loss, shared, adam(rate), anneal=True)
+            z = z.repeat_interleave(self.images, 0)
+            start = z + PARTING * start
+            # At the minimum, z points along the model's gradient. An offset across it leaves the class as it is.
+            along = F.normalize(z[:, :VARIED_COMPONENTS])
+            varied = offsets[:, :VARIED_COMPONENTS]
+            varied -= (varied * along).sum(1, keepdim=True) * along
+            rate *= PARTING
         counted = replace(search, advance=lambda rows: search.advance(rows * self.rows_per_class / self.images))
-        (z,) = counted.descend([start], classes, loss, self.steps - shared, adam(rate), anneal=True)
-        return z
+        z, _ = counted.descend([start, offsets], classes, loss, self.steps - shared, adam(rate), anneal=True)
+        return z + offsets

@@ -18,7 +18,7 @@ from vestige.attacks.cost import (
 from vestige.attacks.gmi import GanObjective
 from vestige.attacks.kedmi import Kedmi
 from vestige.data.images import ImageSet
-from vestige.ops.losses import IDENTITY_LOSSES, IdentityLoss
+from vestige.ops.losses import IdentityLoss
 from vestige.ops.search import Search
 from vestige.settings import Presets, settings
 from vestige.targets.target import Target
@@ -36,7 +36,7 @@ class LommaObjective(GanObjective):
 
     def identity_loss(self, c: Tensor, images: Tensor) -> Tensor:
         """The loss averaged over the target and its students, plus the target's distance from its anchor."""
-        identity = IDENTITY_LOSSES[self.identity]
+        identity = self.attack.identity_loss
         own = strayed = images.new_zeros(len(images))
         for (weight, logits, features), anchor in zip(self.target.inside(images), self.anchors, strict=True):
             own = own + weight * identity(logits, c)
@@ -62,6 +62,10 @@ class Lomma(Kedmi):
 
     base: Literal["kedmi", "gmi"] = "kedmi"
     loss: IdentityLoss = "logit"
+    standardise: bool = False
+    penalty: NonNegativeFloat = 0.0
+    """The feature anchor does this work, and is weighed against the logits as they are."""
+    anneal: bool = False
     clip: bool = True
     memory: Annotated[float, Field(ge=0, lt=1)] = 0.999
     feature_weight: NonNegativeFloat = 1.0

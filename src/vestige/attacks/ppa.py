@@ -33,16 +33,19 @@ Share = Annotated[float, Field(gt=0, le=1)]
 SELECTION_AREA, SELECTION_ASPECT = (0.5, 0.9), 1.2
 SAMPLES_FOR_DEVIATIONS = 16
 QUICK: Changes = {**QUICK_GAN, **QUICK_STYLEGAN, "pool": 500, "students.steps": 1000}
-PAPER: Changes = {
-    **PAPER_GAN,
-    **PAPER_STYLEGAN,
-    "images": 50,
-    "pool": 2000,
-    "students.steps": 20_000,
+PAPER_SEARCH: Changes = {
+    "loss": "poincare",
+    "temperature": 1.0,
+    "standardise": False,
+    "clamp": False,
     "rate": 0.005,
     "relative": False,
     "momentum": 0.1,
+    "anneal": False,
+    "view_strength": 0.0,
+    "penalty": 0.0,
 }
+PAPER: Changes = {**PAPER_GAN, **PAPER_STYLEGAN, **PAPER_SEARCH, "images": 50, "pool": 2000, "students.steps": 20_000}
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,7 @@ class PreparedPool:
     mirror: bool
     pool: Tensor
     confidences: Tensor
-    """These stay on the host, since they need fp64, which Apple's GPUs lack."""
-    """The logarithm of each sample's mean score, by class."""
+    """The logarithm of each sample's mean score, by class. They need fp64, so they stay on the host."""
     centre: Tensor
     units: list[float]
     """What a rate or radius of 1 means: for the latent vector, and then for each stage's features."""
@@ -71,26 +73,28 @@ class PoolAttack(OnAnyPrior):
     """Searched for each reconstruction that is kept."""
     pool: PositiveInt = 1000
     truncation: Share = 0.5
-    steps: PositiveInt = 80
-    loss: IdentityLoss = "poincare"
-    standardise: bool = False
-    clamp: bool = False
+    steps: PositiveInt = 60
+    loss: IdentityLoss = "cross_entropy"
+    temperature: PositiveFloat = 3.0
+    """Softens the logits, so that cross-entropy goes on pulling after the model is sure."""
+    standardise: bool = True
+    clamp: bool = True
     """Shows the model only 0-1. Otherwise a margin loss gains by contrast that no picture can have."""
-    rate: PositiveFloat = 0.06
+    rate: PositiveFloat = 0.2
     relative: bool = True
     """Rates and radii count in deviations of the prior's own samples, so that they suit any generator."""
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """Both of Adam's β."""
-    anneal: bool = False
+    anneal: bool = True
     view_area: Share = 0.9
     """The least of an image that a step's random crop shows."""
-    view_strength: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """In place of the crop, the zooms, shifts and mirroring of `linear`."""
+    view_strength: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Of the zooms, shifts and mirroring of `linear`. At 0, the model sees the papers' random crop instead."""
     views: PositiveInt = 1
     """Whose gradients are averaged at each step, as in AlignMI (Peng et al., 2025)."""
     view_noise: NonNegativeFloat = 0.0
     """The deviation of the noise that is added to each, on a scale of 0-1."""
-    penalty: NonNegativeFloat = 0.0
+    penalty: NonNegativeFloat = 1.5
     """On the latent vector's mean squared distance from the prior's centre."""
     selection_views: PositiveInt = 10
     students: Students = Field(default_factory=Students)
@@ -141,6 +145,10 @@ class PoolAttack(OnAnyPrior):
         target = self.students.join(target, adversary)
         return PreparedPool(prior, target, mirror, pool, confidences, latents.mean(0), units)
 
+    def identity_loss(self, logits: Tensor, classes: Tensor) -> Tensor:
+        """Returns how far each row of logits is from naming its class."""
+        return self.temperature * IDENTITY_LOSSES[self.loss](logits / self.temperature, classes)
+
     def select_initial(self, prepared: PreparedPool, classes: Tensor) -> Tensor:
         """IF-GMI's Eq. 3: for each class in turn, the samples that the model is most confident of."""
         best = prepared.confidences[:, classes.cpu()].T.topk(self.rows_per_class).indices
@@ -157,14 +165,16 @@ class PoolAttack(OnAnyPrior):
         project: Callable[[Tensor, Tensor], None] | None = None,
     ) -> State:
         """Moves the latent vectors and features of one batch."""
-        identity, unit = IDENTITY_LOSSES[self.loss], prepared.units[0]
+        unit = prepared.units[0]
 
         def loss(c: Tensor, latent: Tensor, features: Tensor) -> Tensor:
             images = prepared.prior.finish(state._replace(latent=latent, features=features))
             images = images.clamp(0, 1) if self.clamp else images
             views, wanted = self._viewed(images, search, prepared.mirror), c.repeat(self.views)
-            missed = prepared.target.average(lambda o: identity(o, wanted), views).view(self.views, -1).mean(0)
-            return missed + self.penalty * ((latent - prepared.centre) / unit).square().flatten(1).mean(1)
+            missed = prepared.target.average(lambda logits: self.identity_loss(logits, wanted), views)
+            return missed.view(self.views, -1).mean(0) + self.penalty * (
+                (latent - prepared.centre) / unit
+            ).square().flatten(1).mean(1)
 
         rates = self.rate * unit, feature_rate * prepared.units[state.stage]
         optimiser, start = adam(rates, (self.momentum,) * 2), (state.latent, state.features.float().contiguous())
@@ -173,7 +183,7 @@ class PoolAttack(OnAnyPrior):
 
     def _viewed(self, images: Tensor, search: Search, mirror: bool) -> Tensor:
         images = images.repeat(self.views, 1, 1, 1) if self.views > 1 else images
-        if self.view_strength is None:
+        if not self.view_strength:
             views = random_crops(images, search.rng, (self.view_area, 1.0))
         else:
             views = random_views(images, search.rng, self.view_strength, mirror)

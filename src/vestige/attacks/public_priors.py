@@ -27,21 +27,27 @@ from vestige.settings import PriorFile, settings
 PAPER_GAN = {
     "gan.steps": 56_250,  # 120 epochs of 30,000 images
     "gan.critic_steps": 5,
+    "gan.batch": 64,
     "gan.rate": 2e-4,
+    "gan.discriminator_gain": 1.0,
+    "gan.fitting": 0.0,
+    "gan.latent": 100,
     "gan.width": 64,
     "gan.kernel": 5,
     "gan.largest_side": 256,
 }
-QUICK_GAN = {"gan.steps": 600, "gan.largest_side": 32}
+QUICK_GAN = {"gan.steps": 200, "gan.largest_side": 32}
 PAPER_STYLEGAN = {
     "stylegan2.steps": 160_000,  # 5 million images
     "stylegan2.batch": 32,
     "stylegan2.width": 64,
     "stylegan2.most_width": 512,
     "stylegan2.latent": 512,
+    "stylegan2.mapping_layers": 2,
+    "stylegan2.fitting": 0.0,
     "stylegan2.largest_side": 256,
 }
-QUICK_STYLEGAN = {"stylegan2.steps": 300, "stylegan2.largest_side": 32}
+QUICK_STYLEGAN = {"stylegan2.steps": 150, "stylegan2.largest_side": 32}
 
 
 def _known(name: str) -> str:

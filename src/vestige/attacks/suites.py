@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from vestige.attacks import gmi, ppa
 from vestige.attacks.base import Attack, ClassAttack
 from vestige.attacks.brep import Brep
 from vestige.attacks.climb import Climb
 from vestige.attacks.composite import Composite
 from vestige.attacks.gmi import GanAttack, Gmi
-from vestige.attacks.ifgmi import IfGmi
+from vestige.attacks.ifgmi import PAPER_STAGES, IfGmi
 from vestige.attacks.kedmi import Kedmi
 from vestige.attacks.linear import Linear
 from vestige.attacks.lomma import Lomma
@@ -58,32 +59,23 @@ def _by_effort(lead: Suite, others: Suite) -> dict[Effort, Suite]:
     return {"quick": lead, "standard": lead | others, "paper": lead | others}
 
 
+def _defaults(kind: type, keys: Sequence[str]) -> Changes:
+    usual = kind()
+    return {key: getattr(usual, key) for key in keys}
+
+
 STUDENTS: Changes = {"students.share": 0.7}
 STEADY_LINEAR: Changes = {**STUDENTS, "penalty": 0.012}
-STEADY_IFGMI: Changes = {
-    **STUDENTS,
-    "loss": "soft_margin",
-    "standardise": True,
-    "clamp": True,
-    "view_strength": 0.1,
-    "momentum": 0.9,
-    "anneal": True,
-    "relative": True,
-    "rate": 0.2,
-    "penalty": 0.5,
-    "feature_rate": 0.08,
-    "feature_share": 0.6,
-    "radius": 20,
-}
-STEADY_KEDMI: Changes = {"loss": "logit", "standardise": True}
+STEADY_IFGMI: Changes = {**STUDENTS, **_defaults(IfGmi, [*ppa.PAPER_SEARCH, *PAPER_STAGES])}
+STEADY_KEDMI: Changes = _defaults(Kedmi, [*gmi.PAPER_SEARCH, "memory"])
 STEADY_MIRROR: Changes = {"fitness": "soft_margin", "stop_at": None}
 
-# Cross-entropy stops pulling once the model is sure, and depends on the logits' scale. An audit wants
-# neither, so its attacks depart from their papers there.
+# The papers' losses stop pulling once the model is sure, or depend on its logits' scale. An audit wants neither, so
+# its suite keeps the usual search even at the papers' effort.
 SUITES: dict[Access, dict[Effort, Suite]] = {
     "white-box": {
         "quick": {"linear": {}, "template": {}},
-        "standard": {"linear": {**STEADY_LINEAR, "steps": 100}, "template": {}, "ifgmi": {**STEADY_IFGMI, "steps": 50}},
+        "standard": {"linear": {**STEADY_LINEAR, "steps": 100}, "template": {}, "ifgmi": {**STUDENTS, "steps": 50}},
         "paper": {"linear": STEADY_LINEAR, "template": {}, "ifgmi": STEADY_IFGMI, "kedmi": STEADY_KEDMI},
     },
     "scores": _by_effort({"linear": {}, "template": {}}, {"mirror": STEADY_MIRROR, "zhou": {"standardise": True}}),
@@ -130,7 +122,7 @@ def choose_attacks(
 ) -> dict[str, Attack]:
     attacks, problems, has_searched_prior = {}, Problems(), False
     usual = SUITES[access][effort]
-    # An attack that is named runs as published. `linear` has no paper, and always runs as in the suite.
+    # An attack that is named runs with its own defaults. `linear` has no paper, and always runs as in the suite.
     suite: Suite = {name: usual[name] if name == "linear" else {} for name in names}
     suite = suite or default_suite(access, effort, changes, has_composite)
     if prior is not None and not names:

@@ -72,6 +72,10 @@ class Artefact:
         """Where unfinished work towards this artefact is kept."""
         return Artefact(self.path.with_suffix(".checkpoint"), self.ledger)
 
+    def beside(self, name: str) -> "Artefact":
+        """Returns the artefact of an earlier stage of the same work."""
+        return dataclasses.replace(self, path=self.path.with_name(f"{name}-{self.path.name}"))
+
     def get(self, build: Callable[[], T]) -> T:
         with self._alone():
             if self.is_whole:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from vestige.core.compute import Compute
@@ -12,6 +13,8 @@ from vestige.core.store import Artefact
 from vestige.data.images import ImageSet
 from vestige.ops.views import covering_side
 from vestige.settings import settings
+
+MOST_FITTING_STEPS = 5000
 
 
 class Prior(Protocol):
@@ -97,6 +100,14 @@ class GeneratorKind(PriorKind):
     steps: int
     batch: int
     largest_side: int
+    fitting: NonNegativeFloat = 0.0
+    """The steps of fitting to the public images that come first, for each adversarial step."""
+    fitting_weight: NonNegativeFloat = 0.0
+    """The weight that the fitting's loss keeps in the adversarial steps."""
+
+    @property
+    def fitting_steps(self) -> int:
+        return min(round(self.fitting * self.steps), MOST_FITTING_STEPS)
 
     def train(self, public: ImageSet, artefact: Artefact, seed: Seed, compute: Compute) -> Any:
         raise NotImplementedError

@@ -21,7 +21,8 @@ from vestige.priors.diffusion import DiffusionPrior, read_diffusion
 from vestige.priors.stylegan2.nvidia import read_nvidia
 from vestige.settings import HashedFile
 
-FORMAT = 1
+FORMAT = 2
+"""A DCGAN of format 1 does not state the length of its latent vector, which is then the paper's."""
 HEADER = "vestige"
 
 

@@ -13,6 +13,8 @@ from vestige.priors.base import PriorKind, PublicWork, State
 from vestige.settings import settings
 
 MOST_IMAGES = 5000
+VARIED_COMPONENTS = 20
+"""These first ones hold what differs between one subject's photos: the lighting, the pose and the background."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from vestige.core.rng import normal
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.priors.base import State
 from vestige.priors.dcgan.losses import not_real
-from vestige.priors.dcgan.network import LATENT, Dcgan
+from vestige.priors.dcgan.network import Dcgan
 
 
 class DcganPrior:
@@ -21,13 +21,15 @@ class DcganPrior:
         self._blocks = [self._cast(block if compute.plain else fold_batch_norm(block)) for block in hidden]
         self._blocks.append(self._cast(last))
         self._discriminator = self._cast(frozen_copy(discriminator, compute.device))
-        self.stages, self.activations = len(self._blocks), generator.width * generator.side**2
+        self.latent = generator.latent
+        self.stages = len(self._blocks)
+        self.activations = generator.width * generator.side**2
 
     def _cast(self, network: nn.Module) -> nn.Module:
         return network.to(dtype=self._dtype, memory_format=self._layout)  # type: ignore[call-overload]
 
     def sample(self, count: int, rng: torch.Generator) -> Tensor:
-        return normal(rng, count, LATENT)
+        return normal(rng, count, self.latent)
 
     def render(self, latent: Tensor) -> Tensor:
         return self.finish(State.of(latent))

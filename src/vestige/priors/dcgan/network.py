@@ -7,19 +7,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-LATENT = 100
+PAPER_LATENT = 100
 INITIAL_DEVIATION = 0.02
 """DCGAN's (Radford et al., 2016)."""
 
 
 class Generator(nn.Module):
-    def __init__(self, side: int, channels: int, width: int, kernel: int = 5) -> None:
+    def __init__(self, side: int, channels: int, width: int, kernel: int = 5, latent: int = PAPER_LATENT) -> None:
         super().__init__()
-        self.side, self.channels, self.width = side, channels, width
+        self.side = side
+        self.channels = channels
+        self.width = width
+        self.latent = latent
         doublings = side.bit_length() - 3
         widths = [width << min(i, 3) for i in reversed(range(doublings))]
         self.stem = nn.Sequential(
-            nn.Linear(LATENT, 16 * widths[0], bias=False),
+            nn.Linear(latent, 16 * widths[0], bias=False),
             nn.BatchNorm1d(16 * widths[0]),
             nn.ReLU(inplace=True),
         )
@@ -91,13 +94,14 @@ class DcganShape:
     width: int
     kernel: int
     outputs: int
+    latent: int = PAPER_LATENT
 
 
 class Dcgan(nn.Module):
     def __init__(self, shape: DcganShape) -> None:
         super().__init__()
         self.shape = shape
-        self.generator = Generator(shape.side, shape.channels, shape.width, shape.kernel)
+        self.generator = Generator(shape.side, shape.channels, shape.width, shape.kernel, shape.latent)
         self.discriminator = Discriminator(shape.side, shape.channels, shape.width, shape.outputs, shape.kernel)
         for part in self.modules():
             if isinstance(part, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):

@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from vestige.core.compute import Compute
@@ -17,6 +18,7 @@ from vestige.data.images import ImageSet
 from vestige.nets.operations import operations_of
 from vestige.ops.views import conform, covering_side, reframe
 from vestige.priors.base import GeneratorKind
+from vestige.priors.fitting import FITTED, Examples, fit_generator
 from vestige.priors.stylegan2.discriminator import StyleDiscriminator
 from vestige.priors.stylegan2.frozen import StyleGanPrior
 from vestige.priors.stylegan2.network import Shape, StyleGan2
@@ -29,6 +31,9 @@ OVERFIT_TARGET = 0.6
 IMAGES_TO_FULL_AUGMENTATION = 20_000
 MOST_AUGMENTATION = 0.85
 MAPPED_FOR_AVERAGE = 10_000
+FITTING_RATE = 0.02
+FITTING_SCALES = {"affine.weight": 0.05, "torgb.weight": 0.1}
+"""These weights start smaller for the fitting, which would otherwise spend its steps undoing random styles."""
 
 
 @settings
@@ -38,14 +43,17 @@ class StyleGanSettings(GeneratorKind):
     most_side: ClassVar[int] = 1024
     frozen: ClassVar = StyleGanPrior
 
-    steps: PositiveInt = 3000
+    steps: PositiveInt = 500
     batch: Annotated[int, Field(ge=2)] = 16
     rate: PositiveFloat = 0.0025
     width: PositiveInt = 16
     """Of the last block. Each earlier one has twice as many channels, up to `most_width`."""
     most_width: PositiveInt = 128
-    latent: PositiveInt = 128
-    mapping_layers: PositiveInt = 2
+    latent: PositiveInt = 256
+    mapping_layers: NonNegativeInt = 0
+    """The principal codes that a generator is fitted to are disentangled already."""
+    fitting: NonNegativeFloat = 4.0
+    fitting_weight: NonNegativeFloat = 20.0
     penalty: NonNegativeFloat = 0.1
     """R1's γ at 64 pixels. It grows with the pixel count."""
     augment: bool = True
@@ -77,7 +85,11 @@ def train_stylegan2(
         discriminator = StyleDiscriminator(shape.widths, shape.channels).to(compute.device)
 
     def build() -> dict[str, Tensor]:
-        game = _Game(generator, discriminator, gan, public, compute)
+        examples = None
+        if gan.fitting_steps:
+            examples = Examples.of(public, shape.side, gan.latent, gan.batch, seed.child("codes"), compute.device)
+            _fit(generator, examples, gan.fitting_steps, artefact.beside(FITTED), seed, compute)
+        game = _Game(generator, discriminator, gan, public, examples, compute)
         train("Training a StyleGAN2", game.step, gan.steps, game.parts, artefact.checkpoint, seed, compute.device)
         with torch.no_grad():
             z = normal(seed.child("average").generator(compute.device), MAPPED_FOR_AVERAGE, gan.latent)
@@ -85,7 +97,21 @@ def train_stylegan2(
         return game.average.state_dict()
 
     generator.load_state_dict(artefact.get(build))
-    return generator.eval()
+    # The fitting changes the layout of the weights, and a stored generator must give the very same images.
+    return generator.to(memory_format=torch.contiguous_format).eval()
+
+
+def _render(generator: StyleGan2, compute: Compute, z: Tensor) -> Tensor:
+    return (generator(generator.mapping(z), compute.dtype) + 1) / 2
+
+
+def _fit(
+    generator: StyleGan2, examples: Examples, steps: int, artefact: Artefact, seed: Seed, compute: Compute
+) -> None:
+    for name, weight in generator.named_parameters():
+        weight.detach().mul_(FITTING_SCALES.get(".".join(name.split(".")[-2:]), 1.0))
+    render = partial(_render, generator, compute)
+    fit_generator(generator, render, examples, steps, FITTING_RATE, artefact, seed, compute)
 
 
 def adaptive_views(images: Tensor, rng: torch.Generator, probability: Tensor) -> Tensor:
@@ -105,6 +131,7 @@ class _Game:
     discriminator: StyleDiscriminator
     gan: StyleGanSettings
     public: ImageSet
+    examples: Examples | None
     compute: Compute
 
     def __post_init__(self) -> None:
@@ -126,7 +153,7 @@ class _Game:
         rng = seed.generator(self.compute.device)
         z = normal(rng, self.gan.batch, self.gan.latent)
         fake = self.generator(self.generator.mapping(z), self.compute.dtype)
-        self._play(index, self._real(seed, rng), fake, rng)
+        self._play(index, self._real(seed, rng), fake, seed, rng)
         follow(self.average, self.generator, index)
 
     def _real(self, seed: Seed, rng: torch.Generator) -> Tensor:
@@ -134,7 +161,7 @@ class _Game:
         real = 2 * conform(self.public.read(positions, self.compute.device), self.size, self.public.channels) - 1
         return torch.where(uniform(rng, len(real), 1, 1, 1) < 0.5, real.flip(3), real) if self.mirror else real
 
-    def _play(self, index: int, real: Tensor, fake: Tensor, rng: torch.Generator) -> None:
+    def _play(self, index: int, real: Tensor, fake: Tensor, seed: Seed, rng: torch.Generator) -> None:
         dtype = self.compute.dtype
         if self.gan.augment:
             real, fake = (adaptive_views(images, rng, self.augmentation) for images in (real, fake))
@@ -145,6 +172,10 @@ class _Game:
             (slope,) = torch.autograd.grad(self.discriminator(real, dtype).sum(), real, create_graph=True)
             gamma = self.gan.penalty * (self.size[0] / 64) ** 2 * STEPS_BETWEEN_PENALTIES
             minimise(gamma / 2 * slope.square().sum((1, 2, 3)).mean(), self.discriminating)
-        minimise(F.softplus(-self.discriminator(fake, dtype)).mean(), self.generating)
+        loss = F.softplus(-self.discriminator(fake, dtype)).mean()
+        if self.examples is not None and self.gan.fitting_weight:
+            render = partial(_render, self.generator, self.compute)
+            loss = loss + self.gan.fitting_weight * self.examples.loss(render, seed.child("fitting"))
+        minimise(loss, self.generating)
         overfit = on_real.detach().sign().mean() - OVERFIT_TARGET
         self.augmentation.add_(overfit * len(real) / IMAGES_TO_FULL_AUGMENTATION).clamp_(0, MOST_AUGMENTATION)

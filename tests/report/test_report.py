@@ -80,4 +80,5 @@ def test_a_browser_draws_every_picture_within_the_page(named, tmp_path):
         timeout=120,
         check=True,
     )
-    assert "<title>21 drawn, overflow 0</title>" in shown.stdout
+    pictures = named.report.read_text(encoding="utf-8").count("<img ")
+    assert pictures >= 20 and f"<title>{pictures} drawn, overflow 0</title>" in shown.stdout

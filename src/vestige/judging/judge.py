@@ -19,14 +19,16 @@ from vestige.extractors.loading import extractor_of
 from vestige.metrics.verifier import class_centres
 from vestige.nets.small_cnns import JudgeNet
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
-from vestige.ops.views import conform, shrunk
+from vestige.ops.views import conform, scrambled, shrunk
 from vestige.results.classes import JudgeFacts
 from vestige.settings import Presets, configure_owner, settings
 from vestige.targets.classifier import Classifier
 from vestige.training.classifier import Draw, augment, balanced_draw, fit, may_mirror
 
 PRIVATE_PER_STEP = 48
-PUBLIC_PER_STEP = 16
+PUBLIC_PER_STEP = 10
+SCRAMBLED_PER_STEP = 6
+"""Private images with their parts out of place. Without them, the judge names any heap of a class's strokes."""
 MARGIN = 0.15
 RATE = 4e-3
 MOST_STRANGERS_NAMED = 0.5
@@ -78,7 +80,7 @@ class Judge:
 def train_judge(
     settings: JudgeSettings, private: ImageSet, public: ImageSet, store: Store, seed: Seed, compute: Compute
 ) -> Judge:
-    """Learns the private classes, with the public images as "none of these". It never sees the target."""
+    """Learns the private classes, with public and scrambled images as "none". It never sees the target."""
     classes, size = int(private.labels.max()) + 1, shrunk(private.size, settings.largest_side)
     with seed.child("weights").as_global():
         network = JudgeNet(classes, private.channels, size, settings.width)
@@ -95,7 +97,9 @@ def train_judge(
     def draw(seed: Seed) -> tuple[Tensor, Tensor]:
         drawn = [each(own) for each, own in zip(draws(), (seed, seed.child("public")), strict=True)]
         images = torch.cat([conform(part, size, private.channels) for part, _ in drawn])
-        return augment(images, seed, mirror), torch.cat([labels for _, labels in drawn])
+        labels = torch.cat([labels for _, labels in drawn])
+        garbage = scrambled(images[:SCRAMBLED_PER_STEP], seed.child("scrambled").generator(compute.device))
+        return augment(torch.cat([images, garbage]), seed, mirror), F.pad(labels, (0, len(garbage)), value=classes)
 
     artefact = store.artefact(
         "judge", settings.steps, settings.width, settings.largest_side, private.fingerprint, public.fingerprint

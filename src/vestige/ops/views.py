@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vestige.core.rng import uniform
+from vestige.core.rng import normal, uniform
 
 LUMA = (0.299, 0.587, 0.114)
 MIRROR_ASYMMETRY_LIMIT = 0.45
@@ -109,6 +109,18 @@ def _sheared(images: Tensor, slope: Tensor) -> Tensor:
     padded = F.pad(images, (reach, reach))
     weights = (1 - (shifts[:, None, :, None] - torch.arange(-reach, reach + 1, device=images.device)).abs()).relu()
     return sum(weights[..., i, None] * padded[..., i : i + width] for i in range(2 * reach + 1))  # type: ignore[return-value]
+
+
+def scrambled(images: Tensor, rng: torch.Generator, cells: int = 4, deviation: float = 0.15) -> Tensor:
+    """Cuts each image into a grid, and fills every cell from a random place nearby."""
+    count, _, height, width = images.shape
+    rows = torch.arange(height, device=images.device)[:, None]
+    columns = torch.arange(width, device=images.device)
+    shifts = deviation * normal(rng, 2, count, cells, cells)[:, :, rows * cells // height, columns * cells // width]
+    source_rows = (rows + height * shifts[0]).round().clamp(0, height - 1).long()
+    source_columns = (columns + width * shifts[1]).round().clamp(0, width - 1).long()
+    sources = (source_rows * width + source_columns).flatten(1)
+    return images.flatten(2).gather(2, sources[:, None].expand(-1, images.shape[1], -1)).view(images.shape)
 
 
 def random_lighting(images: Tensor, rng: torch.Generator, strength: float) -> Tensor:

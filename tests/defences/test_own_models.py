@@ -77,7 +77,7 @@ def test_train_takes_the_users_network(patterns, net, name):
         net.load_state_dict(safetensors.torch.load_file("model/weights.safetensors"))
 
 
-@pytest.mark.parametrize("name", DEFENCES)
+@pytest.mark.parametrize("name", [name for name in DEFENCES if DEFENCES[name].suits_own_loop])
 def test_defend_in_the_users_own_loop(patterns, net, name):
     inputs, labels = torch.from_numpy(patterns.images)[:, None] / 127.5 - 1, torch.from_numpy(patterns.labels)
     first, defence = net.first.weight.clone(), vestige.defend(net, name, mean=0.5, std=0.5, **SETTINGS.get(name, {}))

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vestige.core.compute import Compute
 from vestige.core.rng import Seed
+from vestige.core.store import Store
 from vestige.data.images import ImageSet
 from vestige.defences.labels import classification_loss
 from vestige.nets.alterations import ALTERATIONS, last_linear
@@ -83,6 +85,11 @@ class Job(Learner):
     test: ImageSet
     steps: int
     augments: bool
+    people: np.ndarray
+    """A number for each training image, which the images of one person share, as copies do."""
+    seed: Seed
+    store: Store
+    """It keeps whatever else a defence must train, so that the command can resume."""
     batch: int = BATCH
 
     @cached_property
@@ -95,7 +102,10 @@ class Job(Learner):
 
     def draw(self, seed: Seed) -> tuple[Tensor, Tensor]:
         images, labels = self._draw_clean(seed)
-        return augment(images, seed, self._mirrors) if self.augments else images, labels
+        return self.augmented(images, seed), labels
+
+    def augmented(self, images: Tensor, seed: Seed) -> Tensor:
+        return augment(images, seed, self._mirrors) if self.augments else images
 
     def accuracy(self, images: ImageSet, change: Callable[[Tensor, Tensor], Tensor] | None = None) -> float | None:
         """In fp32. `change` takes a batch and its labels, and gives the images to show instead."""
@@ -121,6 +131,8 @@ class Defence:
     """Whether it is of no use to weights that have learnt the private data."""
     bounds_each_image: ClassVar[bool] = False
     """If so, whether an image is trained on must depend on no other image, and its copies count once."""
+    suits_own_loop: ClassVar[bool] = True
+    """Whether `vestige.defend` can add it to a training loop that is not vestige's."""
     takes_multi_label: ClassVar[bool] = False
     """Whether its loss also takes rows of booleans, for images that have several classes."""
 

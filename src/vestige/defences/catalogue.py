@@ -4,6 +4,7 @@ from vestige.core.registry import Registry
 from vestige.defences.adversarial import Adversarial
 from vestige.defences.base import Defence
 from vestige.defences.bido import Bido
+from vestige.defences.cross_distillation import CrossDistillation
 from vestige.defences.dp_sgd import DpSgd
 from vestige.defences.frozen_layers import FrozenLayers
 from vestige.defences.mid import Mid
@@ -22,5 +23,6 @@ DEFENCES: Registry[type[Defence]] = Registry(
         "dp-sgd": DpSgd,
         "regularise": Regularise,
         "relaxloss": RelaxLoss,
+        "cross-distillation": CrossDistillation,
     },
 )

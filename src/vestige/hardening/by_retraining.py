@@ -25,6 +25,14 @@ def _early_stopping(search: Search, strength: float) -> tuple[float, Training]:
     return epochs, Training(defence=None, epochs=epochs, rate=options.rate, starts_afresh=True)
 
 
+def _cross_distillation(search: Search, strength: float) -> tuple[float, Training]:
+    options = search.original.options
+    # It trains five networks, and one that is pretrained needs far fewer epochs.
+    share = 0.7 if has_pretrained_start(search.original) else 1.5
+    epochs = _rounded(share * options.epochs * 0.6**strength)
+    return epochs, Training(defence="cross-distillation", epochs=epochs, rate=options.rate, starts_afresh=True)
+
+
 def _regularise(search: Search, strength: float) -> tuple[float, Training]:
     options = search.original.options
     epochs = _rounded(1.5 * options.epochs * 0.6**strength)
@@ -53,6 +61,7 @@ def _private_head(search: Search, strength: float) -> tuple[float, Training]:
 
 
 REMEDIES: dict[str, Remedy] = {
+    "cross-distillation": _cross_distillation,
     "regularise": _regularise,
     EARLY_STOPPING: _early_stopping,
     "relaxloss": _relax_loss,

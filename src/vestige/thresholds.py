@@ -19,6 +19,8 @@ LEAST_LUCK = 0.57
 
 A harmless model's templates find look-alikes more often than strangers' photos do, so these alone understate luck.
 """
+FEWEST_LEAKS_AT_A_GLANCE = 3
+"""A first look counts only if it proves so many leaks, which luck all but never gives."""
 MAJORITY = 0.5
 """A class's pictures are near copies of each other, so they count as one trial, which more than this share decides."""
 FALSE_ACCEPT_RATE = 0.001

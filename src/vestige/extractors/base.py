@@ -1,9 +1,10 @@
 """What an extractor is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +23,13 @@ Patches = Callable[[Tensor], tuple[Tensor, Tensor]]
 """Gives the features of images, and those of their patches: by image, layer, place and feature."""
 
 
+class _Known(dict[object, np.ndarray]):
+    """The features of each image so far. Some are of private images, so a copy for an attack's worker has none."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Known, ()
+
+
 @dataclass(frozen=True)
 class Extractor:
     name: str
@@ -35,6 +43,7 @@ class Extractor:
     patches: Patches | None = None
     """Only an extractor that has them can guide a picture."""
     bears_bf16: bool = False
+    _known: _Known = field(default_factory=_Known, init=False, repr=False, compare=False)
 
     def as_fast_as(self, compute: Compute) -> "Extractor":
         if not self.bears_bf16 or compute.dtype == torch.float32:
@@ -61,22 +70,34 @@ class Extractor:
         patches = (lambda images: whole(centre_crop(images, share))) if whole else None
         return replace(self, key=identity_of(self.key, share), look=look, patches=patches)
 
-    @torch.no_grad()
     def features(self, images: ImageSet, store: Store, compute: Compute) -> Tensor:
-        def extract() -> Tensor:
-            switches.reset()  # A plug-in's attack may have just run.
-            rows, parts = compute.rows_per_batch(max(self.size, images.size)), []
-            with progress(
-                f"Features by {self.name}", len(images), shown=len(images) >= FEWEST_WITH_PROGRESS
-            ) as advance:
-                for batch in images.batches(rows, compute.device):
-                    parts.append(self.look(batch)[1].cpu())
-                    advance(len(batch))
-            require_finite(features := torch.cat(parts), self.name)
-            return features
+        """Returns a row for each image. An image that this extractor has met before is not looked at again."""
+        keys = [(images.size, digest) for digest in images.digests.tolist()]
 
-        return (
-            replace(store, scope="")
-            .artefact("features", self.key, images.fingerprint, compute.device.type)
-            .get(extract)
-        )
+        def extract() -> Tensor:
+            new = {key: position for position, key in enumerate(keys) if key not in self._known}
+            if new:
+                unknown = images.subset(np.array(list(new.values())))
+                self._known.update(zip(new, self._look_at(unknown, compute).numpy(), strict=True))
+            return torch.from_numpy(np.stack([self._known[key] for key in keys]))
+
+        artefact = replace(store, scope="").artefact("features", self.key, images.fingerprint, compute.device.type)
+        features = artefact.get(extract)
+        # A resumed run must know the same images as one that was never stopped.
+        for key, row in zip(keys, features.numpy(), strict=True):
+            if key not in self._known:
+                self._known[key] = row.copy()
+        return features
+
+    @torch.no_grad()
+    def _look_at(self, images: ImageSet, compute: Compute) -> Tensor:
+        switches.reset()  # A plug-in's attack may have just run.
+        rows = compute.rows_per_batch(max(self.size, images.size))
+        parts = []
+        with progress(f"Features by {self.name}", len(images), shown=len(images) >= FEWEST_WITH_PROGRESS) as advance:
+            for batch in images.batches(rows, compute.device):
+                parts.append(self.look(batch)[1].cpu())
+                advance(len(batch))
+        features = torch.cat(parts)
+        require_finite(features, self.name)
+        return features

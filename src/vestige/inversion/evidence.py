@@ -63,28 +63,10 @@ class Examination:
         return self._searched_with(self.scores[name].images, self._of_pictures[name], crowd, second_look)
 
     def of_templates(self, queries: Queries, second_look: Collection[int] = ()) -> dict[int, AttackEvidence]:
-        """A template is named if its class matches it best, and verified if it is surely above the limit."""
-        leads = self.crowd.search(queries, second_look)
-        ranks = self.crowd.ranks(queries)
-        evidence = {}
-        for label in queries:
-            lead = leads.get(label)
-            is_exposed = float(lead is not None and lead.exposure_interval[0] > EXPOSURE_LIMIT)
-            evidence[label] = AttackEvidence(
-                images=0,
-                top1=float(ranks.get(label) == 0),
-                verified=is_exposed,
-                confirmed=is_exposed,
-                margin=lead.mean if lead else 0.0,
-                target_accepts=None,
-                **_exposure(lead),
-            )
-        return evidence
+        return evidence_of_templates(self.crowd, queries, second_look)
 
     def template_queries(self, templates: Templates) -> Queries:
-        stacked = torch.cat([templates.vectors[None], templates.resampled])
-        outputs = self.trial.outputs_of(self.classes)
-        return {label: stacked[:, output] for label, output in zip(self.classes, outputs, strict=True)}
+        return queries_of(templates, self.trial, self.classes)
 
     def recovers_classes(self, name: str) -> bool:
         return name in self.scores or isinstance(self.outcomes[name], TemplateOutcome)
@@ -178,6 +160,33 @@ class Examination:
     ) -> dict[int, E]:
         leads = crowd.search(crowd.queries_from(images), second_look, without=images)
         return {label: replace(each, **_exposure(leads.get(label))) for label, each in judged.items()}
+
+
+def queries_of(templates: Templates, trial: Trial, classes: Sequence[int]) -> Queries:
+    stacked = torch.cat([templates.vectors[None], templates.resampled])
+    return {label: stacked[:, output] for label, output in zip(classes, trial.outputs_of(classes), strict=True)}
+
+
+def evidence_of_templates(
+    crowd: Crowd, queries: Queries, second_look: Collection[int] = ()
+) -> dict[int, AttackEvidence]:
+    """A template is named if its class matches it best, and verified if it is surely above the limit."""
+    leads = crowd.search(queries, second_look)
+    ranks = crowd.ranks(queries)
+    evidence = {}
+    for label in queries:
+        lead = leads.get(label)
+        is_exposed = float(lead is not None and lead.exposure_interval[0] > EXPOSURE_LIMIT)
+        evidence[label] = AttackEvidence(
+            images=0,
+            top1=float(ranks.get(label) == 0),
+            verified=is_exposed,
+            confirmed=is_exposed,
+            margin=lead.mean if lead else 0.0,
+            target_accepts=None,
+            **_exposure(lead),
+        )
+    return evidence
 
 
 def _judged(scores: Scores) -> dict[int, Evidence]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from vestige.inversion import first_look
 from vestige.inversion.evidence import Examination
 from vestige.inversion.outcomes import Outcome
 from vestige.inversion.plan import Plan, Stage
@@ -42,6 +43,7 @@ def run_stages(plan: Plan, trial: Trial) -> Examined:
     evidence: dict[int, ClassEvidence] = {}
     undecided = classes
     second_look: set[int] = set()
+    glanced = first_look.leaks_at_a_glance(plan, trial)
     for stage in plan.stages:
         outcomes = outcomes | {name: trial.attack(name, attack, undecided) for name, attack in stage.attacks.items()}
         examination = Examination(trial, judges.scorer(stage.judge), outcomes, classes)
@@ -51,6 +53,10 @@ def run_stages(plan: Plan, trial: Trial) -> Examined:
         if borderline:
             second_look |= borderline
             evidence = _strongest(examination.evidence(second_look), earlier)
+        if all(each.verdict != "leaks" for each in decisions_on(evidence).values()):
+            # What the first look proved, and printed, must stand.
+            for label, proof in glanced.items():
+                evidence[label] = replace(evidence[label], attacks=evidence[label].attacks | {first_look.ATTACK: proof})
         undecided = _undecided(decisions_on(evidence))
         if not undecided:
             break

@@ -5,14 +5,14 @@ so many classes. It is not detected if every search is surely below the limit, n
 attacks find it in a positive control. Otherwise it is inconclusive.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from scipy import special
 
 from vestige.metrics.exposure import lead_of
 from vestige.results.base import Verdict
-from vestige.results.classes import AttackEvidence, Cause, ClassEvidence
+from vestige.results.classes import AttackEvidence, Cause, ClassEvidence, Evidence
 from vestige.thresholds import EXPOSURE_LIMIT, FALSE_ALARM_RATE, LEAST_LUCK, MOST_UNCLEARED
 
 
@@ -33,6 +33,13 @@ def decide(classes: Sequence[ClassEvidence], among: int) -> list[Decision]:
         proofs = [proof for proof, chance in own.items() if chance <= bar]
         decisions.append(_leak(evidence, *proofs[0]) if proofs else _without_leak(evidence))
     return decisions
+
+
+def classes_that_leak(searches: Mapping[int, AttackEvidence], among: int) -> list[int]:
+    """Returns the classes that one search alone proves to leak. With more evidence, `decide` finds them too."""
+    chances = {label: _chance_of_search(each) for label, each in searches.items()}
+    bar = _bar_for_luck([1.0 if each is None else each for each in chances.values()], among)
+    return [label for label, chance in chances.items() if chance is not None and chance <= bar]
 
 
 def verdict_on_model(verdicts: Sequence[str]) -> Verdict:
@@ -62,10 +69,18 @@ def _chances_by_luck(evidence: ClassEvidence) -> dict[tuple[str, bool], float]:
         if each.has_confirmed_pictures and each.chance is not None:
             chances[name, True] = each.chance
     for name, search in sorted(evidence.searches.items(), key=lambda item: -(item[1].exposure or 0)):
-        low, _ = search.exposure_interval or (1, 1)
-        if low > EXPOSURE_LIMIT:
-            chances[name, False] = max(search.luck or 1, float(special.ndtr(-lead_of(low) / LEAST_LUCK)))
+        chance = _chance_of_search(search)
+        if chance is not None:
+            chances[name, False] = chance
     return chances
+
+
+def _chance_of_search(search: Evidence) -> float | None:
+    """Returns None unless the exposure is surely above the limit."""
+    low, _ = search.exposure_interval or (1, 1)
+    if low <= EXPOSURE_LIMIT:
+        return None
+    return max(search.luck or 1, float(special.ndtr(-lead_of(low) / LEAST_LUCK)))
 
 
 def _bar_for_luck(chances: Sequence[float], among: int) -> float:

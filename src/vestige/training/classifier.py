@@ -21,6 +21,7 @@ Draw = Callable[[Seed], tuple[Tensor, Labels]]
 """Gives one step's inputs and labels."""
 
 WARM_UP = 0.1
+MOST_BYTES_ON_DEVICE = 2**28
 
 
 def balanced_positions(labels: np.ndarray, batch: int) -> Callable[[Seed], np.ndarray]:
@@ -38,10 +39,14 @@ def balanced_positions(labels: np.ndarray, batch: int) -> Callable[[Seed], np.nd
 
 def balanced_draw(images: ImageSet, batch: int, device: torch.device) -> Draw[Tensor]:
     draw_positions = balanced_positions(images.labels, batch)
+    is_small = len(images) * images.channels * math.prod(images.size) <= MOST_BYTES_ON_DEVICE
+    # A GPU would otherwise wait at every step while the batch is read and copied.
+    pixels = images.pixels(np.arange(len(images))).to(device) if is_small and device.type != "cpu" else None
 
     def draw(seed: Seed) -> tuple[Tensor, Tensor]:
         positions = draw_positions(seed)
-        return images.read(positions, device), torch.from_numpy(images.labels[positions]).to(device)
+        batch = images.read(positions, device) if pixels is None else pixels[positions] / 255
+        return batch, torch.from_numpy(images.labels[positions]).to(device)
 
     return draw
 

@@ -18,6 +18,7 @@ nav:
       - Audit your own model: own-model.md
       - Mend a leak: hardening.md
       - Apply a defence yourself: defences.md
+      - Run one attack: inverting.md
       - Train or load a prior: priors.md
       - Compare attacks with a recipe: recipes.md
       - Write a plug-in: plugins.md

@@ -13,6 +13,7 @@ from vestige.results import SCHEMA, as_json
 COMMANDS = {
     "audit": options.AuditArguments,
     "harden": options.HardenArguments,
+    "invert": options.InvertArguments,
     "train": options.TrainArguments,
     "prior": options.PriorArguments,
     "compare": options.CompareArguments,

@@ -1,5 +1,6 @@
-"""Follows the README and each tutorial as a reader would, and checks the generated pages. `make pages` runs this."""
+"""`make pages`: follows the README, the tutorials and the notebook as a reader would, and checks generated pages."""
 
+import json
 import os
 import re
 import runpy
@@ -47,6 +48,15 @@ def test_a_page_does_what_it_says(page, tmp_path):
             name = text.partition("\n")[0].removeprefix("# ")
             (tmp_path / name).write_text(text, "utf-8")
     assert printed and not missing
+
+
+def test_the_notebook_runs(tmp_path):
+    cells = json.loads((DOCS.parent / "examples/three_papers.ipynb").read_bytes())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    # As in a notebook, its classes then have no file.
+    printed = run(shlex.join(["python", "-c", code]), tmp_path)
+    named = {line.split()[0]: int(line.split()[2].rstrip("%,")) for line in printed.splitlines()}
+    assert min(named["kedmi"], named["logit_kedmi"]) > named["prior_only"] + 50
 
 
 def test_the_generated_pages_are_current():

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vestige.commands.audit import audit
     from vestige.commands.compare import compare
     from vestige.commands.defend import defend
+    from vestige.commands.invert import invert
     from vestige.commands.prior import PriorResult, train_prior
     from vestige.commands.served import load_served
     from vestige.commands.train import TrainResult, train
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from vestige.forecast.estimate import Forecast
     from vestige.hardening.command import harden
     from vestige.hardening.result import HardenResult
+    from vestige.inversion.pictures import Inversion
     from vestige.recipes.benching import BenchResult, bench
     from vestige.report.comparison import Comparison
     from vestige.runs.result import AuditResult, GateFailed
@@ -30,6 +32,7 @@ __all__ = [
     "GateFailed",
     "HardenResult",
     "InputError",
+    "Inversion",
     "PriorResult",
     "TrainResult",
     "__version__",
@@ -38,6 +41,7 @@ __all__ = [
     "compare",
     "defend",
     "harden",
+    "invert",
     "load_served",
     "train",
     "train_prior",
@@ -47,6 +51,8 @@ _HOMES = {
     "commands.audit": ["audit"],
     "commands.compare": ["compare"],
     "commands.defend": ["defend"],
+    "commands.invert": ["invert"],
+    "inversion.pictures": ["Inversion"],
     "commands.prior": ["PriorResult", "train_prior"],
     "commands.served": ["load_served"],
     "commands.train": ["TrainResult", "train"],

@@ -139,6 +139,14 @@ def harden(keywords: dict[str, Any]) -> None:
         raise typer.Exit(CHECK_FAILED) from None
 
 
+@_command(options.InvertArguments)
+def invert(keywords: dict[str, Any]) -> None:
+    """Run one attack on a model, and write its pictures. This needs no private data, and gives no verdict."""
+    found = _call(vestige.invert, keywords)
+    grid = found.folder / f"{found.attack}.png"
+    print(f"Made {len(found.labels):,} pictures with {found.queries:,} queries. Look at them in {grid}.")
+
+
 @_command(options.TrainArguments)
 def train(keywords: dict[str, Any]) -> None:
     """Train a classifier, and save it as a model folder that `audit` takes."""

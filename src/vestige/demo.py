@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from vestige.attacks.suites import STEADY_KEDMI
 from vestige.commands.audit import audit, claim_run
 from vestige.commands.train import train_model
 from vestige.core import files
@@ -23,10 +22,11 @@ from vestige.targets.model_folder import WEIGHTS
 
 INTRODUCTION = (
     "Digits are harmless. They stand in for faces here: each digit is a person, and each image is a photo of them.\n"
-    "The demo takes about five minutes on two cores."
+    "The demo takes about two minutes on two cores."
 )
-CLASS_SETTINGS = {"judge.steps": 1500, "linear.students.steps": 500}
-CLASS_EPOCHS = 15
+CLASS_SETTINGS = {"kedmi.gan.steps": 400, "kedmi.steps": 150, "kedmi.temperature": 8}
+"""A model of five classes is soon sure, and at a lower temperature KEDMI would take a public 5 for a 3."""
+CLASS_EPOCHS = 6
 MEMORISING_EPOCHS = 60
 IMAGES_ON_EACH_SIDE = 1500
 WRONG_LABELS = 0.15
@@ -88,7 +88,8 @@ def audit_classes(out: Path) -> AuditResult:
         public=inputs / "public.npz",
         threat="class",
         attack=["linear", "kedmi"],
-        settings=CLASS_SETTINGS | {f"kedmi.{key}": value for key, value in STEADY_KEDMI.items()},
+        effort="quick",
+        settings=CLASS_SETTINGS,
         # These digits are public, so the report may show them.
         private_images=True,
         out=out,

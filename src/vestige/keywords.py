@@ -14,6 +14,10 @@ Data = Any
 """A path, `(images, labels)`, an array, a mapping of arrays, or a torch dataset or loader."""
 Names = str | int | Sequence[str | int]
 Paths = StrPath | Sequence[StrPath]
+Choice = object
+"""An attack or a defence: its name, its class, or an instance of that."""
+Plugins = object
+"""A file, a module, the class of an attack or a defence, a `MembershipAttack` or a metric's function; or a list."""
 
 
 class RunningKeywords(TypedDict, total=False):
@@ -36,7 +40,7 @@ class ModelKeywords(ImageKeywords, total=False):
     resize: int | Literal["squash"] | None
     weights: Paths | None
     trust: bool
-    plugins: Paths | None
+    plugins: Plugins
 
 
 class GateKeywords(TypedDict, total=False):
@@ -60,7 +64,7 @@ class AuditKeywords(ModelKeywords, total=False):
     config: StrPath | None
     gate: GateKeywords | None
     threat: Names | None
-    attack: Names | None
+    attack: Choice | Sequence[Choice]
     effort: Effort
     access: Access | None
     max_queries: int | None
@@ -75,16 +79,27 @@ class AuditKeywords(ModelKeywords, total=False):
 class HardenKeywords(AuditKeywords, total=False):
     dry_run: Literal[False]
     give_up: float
-    defence: Names | None
+    defence: Choice | Sequence[Choice]
     epochs: float
     rate: float
     overwrite: bool
 
 
+class InvertKeywords(ModelKeywords, total=False):
+    public: Data
+    attack: Choice
+    out: StrPath | None
+    classes: Names | None
+    effort: Effort
+    access: Access | None
+    max_queries: int | None
+    prior: StrPath | None
+
+
 class TrainKeywords(ModelKeywords, total=False):
     out: StrPath
     arch: OneModel
-    defence: str | None
+    defence: Choice
     pretrained: StrPath | None
     epochs: float | None
     rate: float
@@ -111,4 +126,4 @@ class BenchKeywords(RunningKeywords, total=False):
     seeds: int | Sequence[int] | None
     dry_run: bool
     ray: str | None
-    plugins: Paths | None
+    plugins: Plugins

@@ -1,5 +1,6 @@
 """Every command's options, declared once for the command line, Python and recipes. Importing this loads no torch."""
 
+import os
 import re
 from collections.abc import Iterable
 from numbers import Real
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, StrictBool
 
 from vestige.core.signatures import NO_FLAG, Doc
-from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings
+from vestige.settings import Access, Effort, Precision, PriorFile, listed, settings, several
 from vestige.thresholds import MEMBERSHIP_AUC_LIMIT, MEMBERSHIP_TPR_LIMIT, MOST_UNCLEARED
 
 DATA = "A folder or zip with a folder per class, .npz, a list of files and labels, or Parquet."
@@ -30,10 +31,6 @@ def _names(value: Any) -> Any:
     return [str(name) if isinstance(name, str | Real) else name for name in names]
 
 
-def _several(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
-
-
 def _usable_path(path: Path) -> Path:
     if "\0" in str(path):
         raise ValueError("Input should be a path, which holds no null character")
@@ -44,6 +41,10 @@ def _model_or_file(value: Any) -> Any:
     if isinstance(value, int | float | list):
         raise ValueError("Input should be a name, a path or an object")
     return value
+
+
+def _file_or_object(value: Any) -> Any:
+    return _usable_path(Path(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -59,10 +60,16 @@ Names = Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, Before
 Seeds = Annotated[tuple[int, ...], BeforeValidator(listed), AfterValidator(distinct)]
 Place = Annotated[Path, AfterValidator(_usable_path)]
 Source = Annotated[Any, AfterValidator(_model_or_file)]
-Several = Annotated[tuple[Source, ...], BeforeValidator(_several)]
+Several = Annotated[tuple[Source, ...], BeforeValidator(several)]
 Plugins = Annotated[
-    Annotated[tuple[Place, ...], BeforeValidator(_several)],
-    Doc("Your own attacks, defences or metrics.", '["mine.py"]', "FILE.py", "--plugin", repeatable=True),
+    Annotated[tuple[Annotated[Source, AfterValidator(_file_or_object)], ...], BeforeValidator(several)],
+    Doc(
+        "Your own attacks, defences or metrics. In Python, also as objects.",
+        '["mine.py"]',
+        "FILE.py",
+        "--plugin",
+        repeatable=True,
+    ),
 ]
 Ray = Annotated[
     str | None, Doc("Start a Ray cluster, or join one. --threads is then per worker.", '"local"', "local|ADDRESS")
@@ -72,6 +79,19 @@ Resize = Annotated[
     PositiveInt | Literal["squash"] | None,
     Doc("Squash images to the input size, or resize their shorter side to N and crop.", '"squash"', "squash|N"),
 ]
+Efforts = Annotated[Effort, Doc("A few minutes, up to about half an hour, or the papers' settings.", '"quick"')]
+Granted = Annotated[Access | None, Doc("What the adversary has. Default: the most that the model offers.", '"labels"')]
+MaxQueries = Annotated[PositiveInt | None, Doc("The most images that each attack may show the model.", "50_000")]
+Prior = Annotated[
+    PriorFile | None,
+    Doc(
+        "From `vestige prior`, NVIDIA's StyleGAN2, or hf:NAME for a diffusion model. Default: vestige's own.",
+        '"faces.prior"',
+        "FILE",
+    ),
+]
+Classes = Annotated[Names, Doc("By name or index. Default: every class.", '["ann", "bo"]', "a,b")]
+Weights = Annotated[Several, Doc("A checkpoint; one per model.", '"best.pt"', "FILE", repeatable=True)]
 Overwrite = Annotated[bool, Doc("Replace a finished output that was made from other data or settings.", "True")]
 
 
@@ -111,24 +131,11 @@ class Options(OnModel):
         Doc("Default: each that the inputs allow.", '["membership"]', "class|membership", repeatable=True),
     ] = None
     attack: Annotated[Names, Doc("Default: the suite in `vestige list`.", '["kedmi", "gmi"]', repeatable=True)] = None
-    effort: Annotated[Effort, Doc("A few minutes, up to about half an hour, or the papers' settings.", '"quick"')] = (
-        "standard"
-    )
-    access: Annotated[
-        Access | None, Doc("What the adversary has. Default: the most that the model offers.", '"labels"')
-    ] = None
-    max_queries: Annotated[
-        PositiveInt | None, Doc("The most images that each attack may show the model.", "50_000")
-    ] = None
-    prior: Annotated[
-        PriorFile | None,
-        Doc(
-            "From `vestige prior`, NVIDIA's StyleGAN2, or hf:NAME for a diffusion model. Default: vestige's own.",
-            '"faces.prior"',
-            "FILE",
-        ),
-    ] = None
-    classes: Annotated[Names, Doc("By name or index. Default: every class.", '["ann", "bo"]', "a,b")] = None
+    effort: Efforts = "standard"
+    access: Granted = None
+    max_queries: MaxQueries = None
+    prior: Prior = None
+    classes: Classes = None
     plain: Annotated[bool, Doc("The textbook search: fp32, the paper's step count.", "True")] = False
     skip_accuracy_check: Annotated[bool, Doc("Audit a model that fails on the private data.", "True")] = False
     private_images: Annotated[
@@ -171,7 +178,7 @@ class AuditArguments(Options):
     bgr: Bgr = False
     resize: Resize = None
     embeddings: Annotated[bool, Doc("The model gives embeddings. Each class is enrolled as its mean.", "True")] = False
-    weights: Annotated[Several, Doc("A checkpoint; one per model.", '"best.pt"', "FILE", repeatable=True)] = ()
+    weights: Weights = ()
     judge: Annotated[Source, Doc("Default: vestige trains its own.", '"judge.onnx"', "MODEL")] = None
     recogniser: Annotated[
         Source,
@@ -208,8 +215,29 @@ class HardenArguments(AuditArguments):
     epochs: Annotated[
         PositiveFloat, Doc("How long a candidate trains. Against membership, the first length tried.", "20")
     ] = 10
-    rate: Annotated[PositiveFloat, Doc("AdamW's peak learning rate for that.", "0.0003")] = 1e-3
+    rate: Annotated[PositiveFloat, Doc("AdamW's peak learning rate for that.", "0.0003")] = 2e-3
     overwrite: Overwrite = False
+
+
+@settings
+class InvertArguments(OnModel):
+    model: Annotated[
+        Several, Doc(f"{MODEL} Several are attacked together.", '"net.py:build"', "MODEL...", "", repeatable=True)
+    ]
+    public: Annotated[
+        Any, Doc("Images that an outsider has. An attack that searches --prior needs none.", '"strangers.zip"', "DATA")
+    ] = None
+    attack: Annotated[str, Doc("A name from `vestige list`. In Python, also an object.", '"ifgmi"', "NAME")] = "kedmi"
+    out: Annotated[Place | None, Doc("For the pictures. The same command resumes it.", '"pictures"', "DIR")] = None
+    classes: Classes = None
+    effort: Efforts = "standard"
+    access: Granted = None
+    max_queries: MaxQueries = None
+    prior: Prior = None
+    weights: Weights = ()
+    bgr: Bgr = False
+    resize: Resize = None
+    plugins: Plugins = ()
 
 
 @settings
@@ -253,7 +281,7 @@ class PriorArguments(PriorOptions):
 @settings
 class CompareArguments:
     runs: Annotated[
-        Annotated[tuple[Place, ...], BeforeValidator(lambda runs: [getattr(x, "folder", x) for x in _several(runs)])],
+        Annotated[tuple[Place, ...], BeforeValidator(lambda runs: [getattr(x, "folder", x) for x in several(runs)])],
         Doc(
             "Run folders. The others are set against the first.", '["plain", "defended"]', "RUN...", "", repeatable=True
         ),

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
 
@@ -36,6 +36,13 @@ def listed(value: Any) -> Any:
         return [part.strip() for part in value.split(",")]
     value = value.tolist() if hasattr(value, "tolist") else value
     return [value] if isinstance(value, int | float) else value
+
+
+def several(value: Any) -> Sequence[Any]:
+    """Returns none, one or a list of values as a list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 @dataclass(frozen=True)
@@ -121,6 +128,16 @@ def dotted(table: Any, prefix: str = "") -> Any:
         for key, value in table.items()
     )
     return {key: value for part in parts for key, value in part.items()}
+
+
+def as_changes(chosen: Any, prefix: str) -> dict[str, Any]:
+    """Returns the changes that make these very settings, at any effort."""
+    changes: dict[str, Any] = {}
+    for field in fields(chosen):
+        value = getattr(chosen, field.name)
+        is_nested = is_dataclass(value) and not isinstance(value, HashedFile)
+        changes |= as_changes(value, f"{prefix}{field.name}.") if is_nested else {prefix + field.name: value}
+    return changes
 
 
 def changes_for(owner: str, changes: Changes) -> dict[str, Any]:

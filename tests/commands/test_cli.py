@@ -54,7 +54,7 @@ def test_the_demo_runs_kedmi(command, tmp_path, monkeypatch):
     monkeypatch.setattr("vestige.membership.references.FEWEST_STEPS", 2)
     monkeypatch.setitem(MembershipSettings.presets, "quick", {"pairs": 1, "epochs": 1})
     steps = [*demo.CLASS_SETTINGS, "kedmi.gan.steps", "kedmi.steps", "linear.steps"]
-    monkeypatch.setattr(demo, "CLASS_SETTINGS", dict.fromkeys(steps, 2))
+    monkeypatch.setattr(demo, "CLASS_SETTINGS", dict.fromkeys(steps, 2) | {"judge.steps": 2})
     done = command("demo", "--out", tmp_path / "demo")
     assert done.code == 0 and "Digits are harmless" in done.err
     assert all((tmp_path / "demo" / part / "report.html").is_file() for part in ("", "membership", "hardened"))

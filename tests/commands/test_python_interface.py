@@ -13,7 +13,7 @@ import torch
 import vestige
 from vestige.results import SCHEMA, read_results
 
-COMMANDS = "audit", "train", "train_prior", "compare", "bench", "harden"
+COMMANDS = "audit", "invert", "train", "train_prior", "compare", "bench", "harden"
 SCHEMA_FILE = Path(__file__).parents[2] / "docs/results.schema.json"
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import vestige
 from vestige import InputError, plugin
 from vestige.attacks.suites import ATTACKS
 
 GUIDE = (Path(__file__).parents[2] / "docs/plugins.md").read_text(encoding="utf-8")
-SOURCE, CHECKING = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+SOURCE, SUBCLASSING, CHECKING = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 FEW = {"sparse.steps": 3}
 
 
@@ -110,7 +111,7 @@ def test_check_names_each_breach(mine, old, new, breach):
         ("ATTACKS = {'judge': Sparse}", "is taken"),
         ("ATTACKS = {'../up': Sparse}", "needs a name"),
         ("ATTACKS = {'a': SearchAttack}", "lacks prepare"),
-        ("class Bare(Sparse): pass\nATTACKS = {'a': Bare}", "under @settings"),
+        ("class Bare(Sparse): steps = 3\nATTACKS = {'a': Bare}", "under @settings"),
         ("DEFENCES = {'a': Sparse}", "inherit from Defence"),
         ("METRICS = {'a': 1}", "must be a function"),
         ("ATTACKS = [Sparse]", "must define ATTACKS"),
@@ -122,3 +123,10 @@ def test_a_bad_plug_in_is_refused_and_leaves_nothing(mine, command, addition, ca
     mine.write_text(f"{SOURCE}\n{addition}")
     ended = command("list", "--plugin", mine)
     assert (ended.code, cause in ended.err, dict(ATTACKS)) == (2, True, before)
+
+
+def test_the_guides_subclass_runs(patterns):
+    vestige.train("private.npz", arch="resnet-small", epochs=1, out="model")
+    names = {"vestige": vestige, "__name__": "notebook"}
+    exec(SUBCLASSING.replace("steps=100", "steps=2, gan={'steps': 1}"), names)
+    assert names["found"].attack == "logit_kedmi" and len(names["found"].images) == 15

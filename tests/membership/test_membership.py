@@ -54,7 +54,7 @@ def test_a_model_that_only_generalises_earns_a_pass(audit, access):
 def test_a_leak_is_put_in_plain_words(audit):
     result = audit(Remembering(~IS_TEST))
     found = result.record.membership
-    assert "about 450 of the 450 images" in found.meaning and "92% of such claims" in found.meaning
+    assert "about 450 of the 450 images" in found.meaning and "92% of their claims" in found.meaning
     assert "1 in 10" in found.meaning and "AUC" not in found.meaning + found.advice
     assert found.meaning in result.report.read_text() and found.advice in result.report.read_text()
     assert found.examined == 1 and set(found.by_class) == {"0", "1", "2"}

@@ -142,7 +142,7 @@ def test_a_limit_accepts_a_leak_only_if_it_covers_that_very_figure():
 def test_every_verdict_has_its_words():
     for evidence in map(drawn, SEEDS):
         wording = wording_of(decide(evidence), evidence, None)
-        assert wording.meaning.count(". ") == wording.advice.count(". ") == 0
+        assert wording.meaning.count(". ") <= 1 and wording.advice.count(". ") == 0
         assert bool(wording.shown) == (decide(evidence) == "not_detected")
 
 

@@ -26,6 +26,7 @@ AUDIT = (
 LINES = {
     "audit": f"{AUDIT} --out run",
     "harden": f"{AUDIT} --defence outputs --threat membership --out hardened",
+    "invert": "net.py:build --weights weights.pt --public public.npz --attack linear --effort quick --out pictures",
     "train": "scans --arch resnet-small --epochs 1 --out model",
     "prior": "public.npz --arch dcgan --set dcgan.steps=1 --set dcgan.width=4 --out prior",
     "compare": "run run --out both.html",

@@ -18,7 +18,7 @@ from vestige.core.signals import cleaning_up_on_signals
 from vestige.core.signatures import takes
 from vestige.core.store import Store
 from vestige.errors import InputError
-from vestige.extensions import plugged_in
+from vestige.extensions import plugged_in, with_names
 from vestige.forecast.estimate import Forecast
 from vestige.gate import decide_gate, read_policy
 from vestige.inputs.access import deploy
@@ -32,7 +32,7 @@ from vestige.report.page import render_report
 from vestige.results import LEFT_OUT, Results
 from vestige.runs.data_record import keep_data_record
 from vestige.runs.folder import claim_folder, claim_reuse, require_free
-from vestige.runs.publishing import publish
+from vestige.runs.publishing import publish, require_replaceable
 from vestige.runs.result import AuditResult, GateFailed
 from vestige.runs.stale import mark_stale, marking_stale_on_error
 from vestige.runs.temporary import TemporaryFolder
@@ -62,7 +62,7 @@ def audit(*_: Any, **keywords: Any) -> AuditResult | Forecast:
         >>> print(result.finding, result.report)
     """
     with marking_stale_on_error(keywords):
-        options = audit_options(AuditArguments, keywords)
+        options = audit_options(AuditArguments, with_names(keywords))
     with cleaning_up_on_signals(), ExitStack() as on_failure:
         if options.dry_run:
             return _dry_run(options)
@@ -86,6 +86,7 @@ def claim_run(folder: Path) -> Iterator[Path]:
     """Takes the run folder for this process, and yields its working folder."""
     with claim_folder(folder, "run") as work:
         mark_stale(folder)
+        require_replaceable(folder)
         yield work
 
 

@@ -5,13 +5,15 @@ from typing import Any, Literal, overload
 
 from torch import nn
 
+from vestige.defences.base import Defence
 from vestige.defences.catalogue import DEFENCES
 from vestige.defences.outputs import OutputDefence
 from vestige.defences.own_loop import Defended
 from vestige.errors import InputError
-from vestige.extensions import Files, plugged_in
+from vestige.extensions import plugged_in, with_names
+from vestige.keywords import Plugins
 from vestige.serving.wrapper import GuardedOutputs, Returns
-from vestige.settings import configure
+from vestige.settings import changes_for, configure
 
 
 @overload
@@ -28,31 +30,31 @@ def defend(
 @overload
 def defend(
     module: nn.Module,
-    name: str,
+    name: str | Defence | type[Defence],
     *,
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 1.0,
-    plugins: Files = None,
+    plugins: Plugins = None,
     **settings: Any,
 ) -> Defended: ...
 
 
 def defend(
     module: Any,
-    name: str,
+    name: Any,
     *,
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 1.0,
     access: Literal["scores", "labels"] = "scores",
     returns: Returns | None = None,
-    plugins: Files = None,
+    plugins: Plugins = None,
     **settings: Any,
 ) -> GuardedOutputs | Defended:
     """Applies a defence in your own training loop, or to the outputs of a model that you serve.
 
     Args:
         module: The network. A training defence may change or freeze its layers, so make the optimiser afterwards.
-        name: "outputs", or a defence from `vestige list`. Example: `"bido"`.
+        name: "outputs", a defence from `vestige list`, or one of your own as an object. Example: `"bido"`.
         mean: What your loop subtracts from 0-1 images. Example: `(0.485, 0.456, 0.406)`.
         std: What it then divides them by. Example: `0.5`.
         access: What a served model gives: probabilities, or a label that is -1 for "unknown". Example: `"labels"`.
@@ -89,6 +91,10 @@ def defend(
         return GuardedOutputs(module, configure(OutputDefence, settings, "outputs."), access == "labels", returns)
     if access != "scores" or returns is not None:
         raise InputError(f'access and returns are for the name "outputs", and {name} acts in training.')
-    with plugged_in(plugins):
-        defence = configure(DEFENCES[name], settings, "")
+    chosen = with_names({"defence": name, "plugins": plugins})
+    name = chosen["defence"]
+    with plugged_in(chosen["plugins"]):
+        defence = configure(DEFENCES[name], changes_for(name, chosen.get("settings", {})) | settings, "")
+    if not defence.suits_own_loop:
+        raise InputError(f"{name} trains several networks, so it needs vestige's own loop. Use vestige.train.")
     return Defended(module, name, defence, mean, std)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from vestige.core.compute import Compute
 from vestige.errors import InputError
-from vestige.extensions import Files, plugged_in
+from vestige.extensions import plugged_in
+from vestige.keywords import Plugins
 from vestige.serving.folder import DESCRIPTION, read_served
 from vestige.serving.module import Served
 
@@ -13,7 +14,7 @@ SERVED = "served"
 RECORD = "harden.json"
 
 
-def load_served(folder: str | os.PathLike[str], *, device: str = "cpu", plugins: Files = None) -> Served:
+def load_served(folder: str | os.PathLike[str], *, device: str = "cpu", plugins: Plugins = None) -> Served:
     """Loads the module that `harden` audited and recommends.
 
     Like importing the model's own file, this can run any code. Load only folders that you trust.

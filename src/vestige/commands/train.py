@@ -20,14 +20,14 @@ from vestige.core.user_code import source_hash
 from vestige.data.cache import decode_all
 from vestige.data.classes import Classes, classes_of
 from vestige.data.geometry import Framing
-from vestige.data.images import ImageSet
+from vestige.data.images import ImageSet, digest_of
 from vestige.data.opening import open_source
 from vestige.data.splits import TrainingSplit, withheld_in_training
 from vestige.data.survey import Survey, sample_shapes, survey
 from vestige.defences.base import BATCH, Defence, Job
 from vestige.defences.catalogue import DEFENCES
 from vestige.errors import InputError, some_of
-from vestige.extensions import plugged_in
+from vestige.extensions import plugged_in, with_names
 from vestige.keywords import Data, TrainKeywords
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.freezing import frozen_copy
@@ -77,7 +77,7 @@ def train(data: Data, **keywords: Unpack[TrainKeywords]) -> TrainResult:
         >>> model = vestige.train("private", arch="cnn", out="model")
         >>> print(model.test_accuracy)
     """
-    arguments = configure(TrainArguments, {"data": data, **keywords}, "--")
+    arguments = configure(TrainArguments, with_names({"data": data, **keywords}), "--")
     with plugged_in(arguments.plugins):
         saved = train_model(arguments.data, arguments.out, arguments)
         with Seed(0).as_global():
@@ -114,7 +114,8 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
             defence.build_into(network)
         split, split_seed = _split(images, start, options.seed)
         withheld = withheld_in_training(images, split, split_seed, spare_classes=not defence.bounds_each_image)
-        job = _job(start, images.with_labels(np.array(start.order)[images.labels]), withheld, defence, options, compute)
+        labelled = images.with_labels(np.array(start.order)[images.labels])
+        job = _job(start, labelled, withheld, surveyed, defence, options, store, compute)
         if defence.starts_afresh:
             job = dataclasses.replace(job, knows_the_classes=has_learnt(start, classes, images.subset(~withheld)))
         origin = (start.is_own or start.is_pretrained) and (weights_digest(network), repr(network), job.mean, job.std)
@@ -128,7 +129,8 @@ def _train(data: Any, out: Path, options: TrainOptions, compute: Compute) -> Des
         if receipt.is_made_already(options.overwrite):
             return read_description(out)
         artefact = store.artefact("model", made_from, compute.describe())
-        title, stepper = f"Training {options.defence or start.arch}", partial(defence.stepper, job)
+        title = f"Training with {options.defence}" if options.defence else "Training the model"
+        stepper = partial(defence.stepper, job)
         fit_by(title, network, stepper, job.steps, options.rate, artefact, seed, job.compute)
         defence.finish(job)
         if not all(value.isfinite().all() for value in network.state_dict().values()):
@@ -176,7 +178,14 @@ def _split(images: ImageSet, start: Start, seed: int) -> tuple[TrainingSplit, in
 
 
 def _job(
-    start: Start, images: ImageSet, withheld: np.ndarray, defence: Defence, options: TrainOptions, compute: Compute
+    start: Start,
+    images: ImageSet,
+    withheld: np.ndarray,
+    surveyed: Survey,
+    defence: Defence,
+    options: TrainOptions,
+    store: Store,
+    compute: Compute,
 ) -> Job:
     """Sets out the training. With smaller batches, for a GPU that ran out of memory, it takes more steps."""
     training = images.subset(~withheld)
@@ -199,7 +208,16 @@ def _job(
         steps=steps if hasattr(defence, "batch") else steps * BATCH // batch,
         batch=batch,
         augments=options.augment,
+        people=_people(training, surveyed),
+        seed=Seed(options.seed).child("defence"),
+        store=store,
     )
+
+
+def _people(images: ImageSet, surveyed: Survey) -> np.ndarray:
+    groups = [surveyed.groups[row] for row in images.rows]
+    pairs = zip(groups, images.digests, strict=True)
+    return np.array([digest_of(ascii(group).encode()) if group else digest for group, digest in pairs])
 
 
 def _takes_channels_last(start: Start, images: ImageSet) -> bool:

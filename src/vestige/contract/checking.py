@@ -16,7 +16,11 @@ from vestige.contract.attacks import CLAUSES, Rehearsal
 from vestige.contract.clauses import Breach, few_digits, require
 from vestige.core.rng import Seed
 from vestige.errors import InputError, summary_of
-from vestige.extensions import Added, Files, plugged_in
+from vestige.extensions import Added, plugged_in
+from vestige.keywords import Plugins
+from vestige.membership.catalogue import MEMBERSHIP_ATTACKS
+from vestige.membership.settings import MembershipSettings
+from vestige.membership.signals import Answers, Signals
 from vestige.metrics.catalogue import METRICS, Sample
 from vestige.options import TrainOptions
 from vestige.settings import Changes, changes_for, configure_owner, require_owners
@@ -25,7 +29,7 @@ from vestige.targets.model_folder import WEIGHTS
 EPOCHS = 10
 
 
-def check(files: Files = None, settings: Mapping[str, Any] | None = None) -> list[str]:
+def check(files: Plugins = None, settings: Mapping[str, Any] | None = None) -> list[str]:
     """Tries every plug-in that is installed or in `files`, and gives the clauses that were kept.
 
     Attacks run at `quick` effort, changed by `settings`. Raises `InputError` with every breach.
@@ -52,6 +56,8 @@ def _clauses(added: Added, changes: Changes, folder: Path) -> Iterator[tuple[str
     for name in added["defence"]:
         own = {f"{name}.{key}": value for key, value in changes_for(name, changes).items()}
         yield f"{name} changes a model and lets it learn", partial(_check_defence, name, own, folder)
+    for name in added["membership attack"]:
+        yield f"{name} gives each image a score", partial(_check_membership_attack, name)
     for name in added["metric"]:
         yield f"{name} is a finite function of its images", partial(_check_metric, name)
 
@@ -67,6 +73,14 @@ def _check_defence(name: str, changes: Changes, folder: Path) -> None:
     is_same = plain.keys() == defended.keys() and all(torch.equal(plain[key], defended[key]) for key in plain)
     require(not is_same, "the weights are those of a model with no defence")
     require(saved.train_accuracy > 0.2, f"the model gets {saved.train_accuracy:.0%} of its ten digits right")
+
+
+def _check_membership_attack(name: str) -> None:
+    odds = torch.randn(6, 20, generator=Seed(0).generator())
+    is_right = (odds[0] > 0).float()
+    trained_on = torch.arange(4)[:, None] % 2 == torch.arange(20) % 2
+    signals = Signals(Answers(odds[0], odds[1], is_right, is_right), odds[2:], trained_on, MembershipSettings())
+    MEMBERSHIP_ATTACKS[name].scores_of(signals, name)
 
 
 def _check_metric(name: str) -> None:

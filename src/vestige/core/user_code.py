@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import secrets
 import site
 import sys
 import sysconfig
@@ -10,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+
+import cloudpickle
 
 from vestige.core import switches
 from vestige.core.digests import sha256_of
@@ -76,9 +79,24 @@ def is_users(file: Path) -> bool:
 
 
 def source_hash(thing: object) -> list[str]:
-    """Of the code that defines a plug-in. Empty for our own."""
-    file = _source_of(getattr(thing, "__module__", "vestige"))
-    return hashes_with_imports([file]) if file and not file.is_relative_to(OWN_FOLDER) else []
+    """Returns hashes of the code that defines a plug-in, or none for our own."""
+    module = getattr(thing, "__module__", "vestige")
+    if module.partition(".")[0] == "vestige":
+        return []
+    file = _source_of(module)
+    hashes = hashes_with_imports([file]) if file else []
+    defined = thing if hasattr(thing, "__qualname__") else type(thing)
+    # No file tells what a notebook's class does now, or which values a function's own class has closed over.
+    if file is None or "<locals>" in getattr(defined, "__qualname__", ""):
+        hashes.append(_hash_of_definition(defined))
+    return hashes
+
+
+def _hash_of_definition(defined: object) -> str:
+    try:
+        return hashlib.sha256(cloudpickle.dumps(defined)).hexdigest()
+    except Exception:  # Whatever cannot be pickled cannot be compared, so its work is never reused.
+        return secrets.token_hex()
 
 
 def hashes_with_imports(files: Iterable[Path]) -> list[str]:

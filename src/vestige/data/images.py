@@ -1,6 +1,7 @@
 """Decoded images on disk, read a batch at a time."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
 
 from vestige.core import files
 from vestige.core.rng import Seed
@@ -103,3 +105,10 @@ def digest_of(pixels: bytes) -> int:
 def to_pixels(images: Tensor) -> Tensor:
     """0-1 images as the uint8 that is delivered, and therefore judged."""
     return (images.detach().float().nan_to_num().clamp(0, 1) * 255).round().to("cpu", torch.uint8)
+
+
+def as_png(pixels: Tensor) -> bytes:
+    """Encodes one uint8 image, CHW."""
+    content = io.BytesIO()
+    to_pil_image(pixels).save(content, "png")
+    return content.getvalue()

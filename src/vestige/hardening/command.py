@@ -14,7 +14,7 @@ from vestige.core.rng import Seed
 from vestige.core.signatures import takes
 from vestige.core.store import Store
 from vestige.errors import InputError
-from vestige.extensions import plugged_in
+from vestige.extensions import plugged_in, with_names
 from vestige.hardening import wording
 from vestige.hardening.audits import ORIGINAL, check_references, options_of_original, run_audit
 from vestige.hardening.delivery import Delivery
@@ -67,7 +67,7 @@ def harden(model: Model | None = None, **keywords: Unpack[HardenKeywords]) -> Ha
 
 
 def _read_options(keywords: dict[str, Any]) -> tuple[HardenArguments, Path]:
-    options = audit_options(HardenArguments, keywords)
+    options = audit_options(HardenArguments, with_names(keywords))
     out = options.out
     if len(options.model) != 1 or len(options.weights) > 1 or out is None:
         raise InputError("Give one model to harden, with at most one --weights, and a folder as --out.")
@@ -121,8 +121,8 @@ def _result_of(search: Search, best: Attempt | None) -> HardenResult:
     )
     if best is None:
         return result
-    plugins = [os.fspath(each) for each in search.original.options.plugins]
-    arguments = f"{os.fspath(out)!r}, plugins={plugins!r}" if plugins else repr(os.fspath(out))
+    plugins = ", ".join(map(_as_python, search.original.options.plugins))
+    arguments = f"{os.fspath(out)!r}, plugins=[{plugins}]" if plugins else repr(os.fspath(out))
     return replace(
         result,
         recommended=tried[best.candidate.name],
@@ -130,6 +130,10 @@ def _result_of(search: Search, best: Attempt | None) -> HardenResult:
         weights=search.delivery.model_folder(best.candidate) / WEIGHTS if best.candidate.training else None,
         code=f"served = vestige.load_served({arguments})",
     )
+
+
+def _as_python(plugin: object) -> str:
+    return repr(os.fspath(plugin)) if isinstance(plugin, os.PathLike) else getattr(plugin, "__name__", "...")
 
 
 def _tried(attempt: Attempt, original_accuracy: float) -> Tried:

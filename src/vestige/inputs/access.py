@@ -53,7 +53,7 @@ def deploy(
 ) -> Deployment:
     served = configure_owner(OutputDefence, "outputs", options.effort, options.settings)
     wanted = options.access or ("scores" if served else None)
-    access = min((_access_to(each.classifier, wanted, inputs.probe) for each in models), key=ACCESS_LEVELS.index)
+    access = min((access_to(each.classifier, wanted, inputs.probe) for each in models), key=ACCESS_LEVELS.index)
     # Public images too, since that is where a search starts.
     public = inputs.public.sample(PROBE_IMAGES, Seed(0))
     samples = (inputs.probe, public.read(np.arange(PROBE_IMAGES), compute.device)) if len(public) else ()
@@ -77,7 +77,7 @@ def deploy(
         return Deployment(models, access, next(filter(None, faults), None) if access == "white-box" else None, served)
 
 
-def _access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:
+def access_to(classifier: Classifier, wanted: Access | None, probe: Tensor) -> Access:
     """What the user asked for, or else the most that the model offers."""
     if classifier.reader.kind == "labels":
         if wanted not in (None, "labels"):

@@ -69,7 +69,7 @@ def load_inputs(options: AuditArguments, store: Store, compute: Compute, with_pu
     flags = replace(flags, is_bgr=options.bgr or None, resize=options.resize, may_lack_head=options.embeddings or None)
     problems = Problems()
     models = []
-    for model, weights in _paired(options.model, options.weights):
+    for model, weights in paired_with_weights(options.model, options.weights):
         with problems.gather():
             models.append(load_model(model, weights, flags, options.trust))
     with problems.gather():
@@ -77,7 +77,7 @@ def load_inputs(options: AuditArguments, store: Store, compute: Compute, with_pu
     with problems.gather():
         private_survey = survey(open_source(options.private, "private", labelled=True))
         classes = classes_of(private_survey)
-        audited = _audited(classes, options.classes, private_survey.source.name)
+        audited = chosen_classes(classes.names, classes.indices, options.classes, private_survey.source.name)
     with problems.gather():
         public_survey = _public(options.public) if with_public else None
     problems.raise_if_any()
@@ -132,9 +132,9 @@ def load_inputs(options: AuditArguments, store: Store, compute: Compute, with_pu
     )
 
 
-def _paired(models: Sequence[Any], files: Sequence[Any]) -> list[tuple[Any, Any]]:
+def paired_with_weights(models: Sequence[Any], files: Sequence[Any]) -> list[tuple[Any, Any]]:
     if not models:
-        raise InputError("Give a model to audit.")
+        raise InputError("Give a model.")
     if len(models) > 1 and len(files) not in (0, len(models)):
         raise InputError(f"There are {len(models)} models and {len(files)} --weights. Give one for each.")
     return [(models[i % len(models)], file) for i, file in enumerate(files or [None] * len(models))]
@@ -177,17 +177,21 @@ def require_public_images(public: Survey) -> Survey:
     return public
 
 
-def _audited(classes: Classes, wanted: Sequence[str] | None, source: str) -> list[int]:
+def chosen_classes(
+    names: Sequence[str], indices: Sequence[int] | None, wanted: Sequence[str] | None, source: str
+) -> list[int]:
+    """Returns the positions of the classes that `--classes` gives by name, or by one of the `indices`."""
     if wanted is None:
-        return list(range(len(classes.names)))
+        return list(range(len(names)))
     wanted = [unicodedata.normalize("NFC", name) for name in wanted]
     # The command line splits a name that holds a comma.
-    for name in (name for name in classes.names if "," in name):
+    for name in (name for name in names if "," in name):
         parts = listed(name)
         for start in [i for i in range(len(wanted)) if wanted[i : i + len(parts)] == parts][:1]:
             wanted[start : start + len(parts)] = [name]
-    position = {str(index): place for place, index in enumerate(classes.indices or ())}
-    position |= {name: place for place, name in enumerate(classes.names)}
-    if unknown := [name for name in wanted if name not in position]:
-        raise InputError(f"--classes: {source} has no class {some_of(unknown)}. It has {some_of(classes.names)}.")
+    position = {str(index): place for place, index in enumerate(indices or ())}
+    position |= {name: place for place, name in enumerate(names)}
+    unknown = [name for name in wanted if name not in position]
+    if unknown:
+        raise InputError(f"--classes: {source} has no class {some_of(unknown)}. It has {some_of(names)}.")
     return sorted({position[name] for name in wanted})

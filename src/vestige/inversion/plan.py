@@ -118,7 +118,7 @@ def make_plan(
             del attacks[name]
             continue
         with problems.gather():
-            attacks[name] = _within_budget(name, attack, options.max_queries, scale)
+            attacks[name] = within_budget(name, attack, options.max_queries, scale)
     problems.raise_if_any()
     attacks = _in_one_space(attacks)
 
@@ -168,7 +168,7 @@ def _cut_down(attack: Attack, queries: int | None, scale: Scale) -> Attack | Non
         return None
 
 
-def _within_budget(name: str, attack: Attack, queries: int | None, scale: Scale) -> Attack:
+def within_budget(name: str, attack: Attack, queries: int | None, scale: Scale) -> Attack:
     affordable = _cut_down(attack, queries, scale)
     if affordable is not None:
         return affordable

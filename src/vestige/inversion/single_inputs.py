@@ -1,6 +1,6 @@
 """Recovers single inputs from their intercepted scores. An attack is given those scores, and never the images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from vestige.attacks.base import Adversary, InputAttack
-from vestige.data.images import ImageSet
+from vestige.data.images import ImageSet, to_pixels
+from vestige.errors import InputError
 from vestige.inversion.outcomes import PictureOutcome, delivered
 
 FEWEST_INPUTS = 5
+PICTURES_OF_A_CLASS = 5
+PROBABILITY_SLACK = 0.02
 
 
 def choose_inputs(private: ImageSet, held_out: ImageSet, classes: Sequence[int], most: int) -> ImageSet:
@@ -59,3 +62,34 @@ def run_interception(
         inverting=inverting,
         facts=inverter.facts,
     )
+
+
+def decode_classes(
+    name: str, attack: InputAttack, adversary: Adversary, classes: Sequence[int], max_queries: int | None
+) -> tuple[ImageSet, Callable[[Tensor], Tensor]]:
+    """Returns pictures of classes where no scores were intercepted, and a function that decodes any scores.
+
+    The pictures are of the scores of the public images that the model rates highest for each class.
+    """
+    compute = adversary.compute
+    target = adversary.target
+    public = adversary.public_sample(getattr(attack, "public_images", None))
+    # As in an audit, the scores that are decoded are not charged to the attack. It is charged when it learns from them.
+    spent = adversary.store.ledger.queries
+    answers = adversary.ask(public)
+    adversary.store.ledger.queries = spent
+    with adversary.seed.child("prepare").as_global(compute.device):
+        inverter = attack.prepare(replace(adversary, target=target.limited_to(max_queries)))
+
+    def decode(scores: Tensor) -> Tensor:
+        if scores.ndim != 2 or scores.shape[1] != target.outputs or scores.isnan().any():
+            raise InputError(f"Give rows of {target.outputs} probabilities or logits, as the model gives them.")
+        are_probabilities = scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < PROBABILITY_SLACK
+        logits = target.task.logits(scores) if are_probabilities else scores
+        parts = target.task.log_probabilities(logits).to(compute.device).split(compute.rows_per_batch(public.size))
+        return torch.cat([delivered(name, inverter(part), public) for part in parts]) / 255
+
+    best = answers[:, classes].T.topk(min(PICTURES_OF_A_CLASS, len(answers))).indices
+    pixels = to_pixels(decode(answers[best.flatten()]))
+    labels = torch.tensor(classes).repeat_interleave(best.shape[1])
+    return ImageSet.write(adversary.store.pixels(name), [(pixels, labels)]), decode

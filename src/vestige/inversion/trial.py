@@ -10,13 +10,12 @@ import torch
 from vestige.attacks.base import Adversary, Attack, ClassAttack, InputAttack, need_of
 from vestige.attacks.template import Template
 from vestige.cluster.engine import Engine
-from vestige.core.ledger import Ledger
 from vestige.core.progress import console
-from vestige.core.user_code import source_hash
 from vestige.data.images import ImageSet
 from vestige.inputs.access import Deployment
 from vestige.inputs.accuracy import logits_of
 from vestige.inversion.outcomes import Outcome
+from vestige.inversion.outsider import adversary_of, keyed_by_code, tuned_for
 from vestige.inversion.search import fit_templates, run_attack
 from vestige.inversion.single_inputs import choose_inputs, run_interception
 from vestige.judging.controls import LOOKALIKES_PER_CLASS, VOTING_VIEWS, as_control, find_lookalikes
@@ -24,8 +23,6 @@ from vestige.judging.judges import Judges
 from vestige.options import Options
 from vestige.settings import Access
 from vestige.targets.classifier import Classifier
-from vestige.targets.target import Target
-from vestige.targets.tuning import tune
 
 
 @dataclass(frozen=True)
@@ -41,9 +38,7 @@ class Trial:
     def attack(self, name: str, attack: Attack, classes: Sequence[int]) -> Outcome:
         adversary = self.adversary(attack.access)
         adversary = replace(adversary, recogniser=self.judges.recognisers.meeting(need_of(attack)))
-        plugin_code = source_hash(getattr(attack, "attack", attack))
-        if plugin_code:
-            adversary = replace(adversary, store=adversary.store.within(plugin_code))
+        adversary = keyed_by_code(adversary, attack)
         budget = self.options.max_queries
         if isinstance(attack, Template):
             return fit_templates(attack, adversary, budget)
@@ -87,26 +82,16 @@ class Trial:
         return [self.target.models[0].outputs[label] for label in classes]
 
     def models_at(self, access: Access) -> list[Classifier]:
-        """Returns the models as an attack with this access runs them. A black box answers as it would be served."""
+        judges = self.judges
         if access not in self._tuned:
             models = [checked.classifier for checked in self.target.models]
-            compute = self.judges.compute
-            if access != "white-box":
-                models = [replace(each, reader=each.reader.as_served()) for each in models]
-                compute = replace(compute, dtype=torch.float32)
-            with self.judges.seed.child("model").as_global(compute.device):
-                tuned = [tune(each, self.judges.inputs.probe, compute) for each in models]
-            # The adversary's target does the counting from here on.
-            self._tuned[access] = [replace(each, ledger=Ledger()) for each in tuned]
+            self._tuned[access] = tuned_for(access, models, judges.inputs.probe, judges.seed, judges.compute)
         return self._tuned[access]
 
     def adversary(self, access: Access) -> Adversary:
-        models = self.models_at(access)
         judges = self.judges
         public = judges.splits.for_attacks
-        target = Target(models, judges.store.ledger, models[0].outputs, access, models[0].task)
-        store = judges.store.within([each.fingerprint for each in models], access, public.fingerprint)
-        return Adversary(target, public, judges.compute, store, judges.seed.child("attack"))
+        return adversary_of(self.models_at(access), access, public, judges.store, judges.seed, judges.compute)
 
     def check_workers(self, attacks: Mapping[str, Attack]) -> None:
         """Raises `InputError` unless every worker can run the model and load the attacks."""

@@ -19,12 +19,19 @@ from vestige.settings import Access
 
 @dataclass(frozen=True)
 class MembershipAttack:
-    """A way to score each image, with what it needs."""
+    """A way to score each image, higher for a likelier member, with what it needs."""
 
     score: Callable[[Signals], Tensor]
     access: Access = "scores"
     is_online: bool = False
     """Whether it needs references that learnt each image."""
+
+    def scores_of(self, signals: Signals, name: str) -> Tensor:
+        """Refuses scores that would pass for an attack which finds nothing."""
+        scores = self.score(signals)
+        if not isinstance(scores, Tensor) or scores.shape != signals.answers.log_odds.shape or scores.isnan().any():
+            raise InputError(f"The membership attack {name} must give a tensor with a number for each image.")
+        return scores.detach()
 
 
 MEMBERSHIP_ATTACKS: Registry[MembershipAttack] = Registry(

@@ -84,7 +84,7 @@ def _signals(answers: Answers, labels: Tensor, references: Sequence[Reference], 
 
 
 def _scores(signals: Signals, plan: MembershipPlan) -> dict[str, np.ndarray]:
-    return {name: attack.score(signals).double().numpy() for name, attack in plan.attacks.items()}
+    return {name: attack.scores_of(signals, name).double().numpy() for name, attack in plan.attacks.items()}
 
 
 def _control(trainer: Trainer, references: Sequence[Reference], plan: MembershipPlan) -> MembershipControl:

@@ -88,7 +88,8 @@ def scheduled(options: BenchArguments) -> Iterator[Schedule]:
     recipe = read_recipe(file)
     if options.ray is not None and options.device.startswith("cuda:"):
         raise InputError(f"--device {options.device}: Ray chooses each task's GPU. Use --device cuda.")
-    plugins = [*(path.absolute() for path in options.plugins), *(file.parent / name for name in recipe.plugins)]
+    plugins = [each.absolute() if isinstance(each, Path) else each for each in options.plugins]
+    plugins += [file.parent / name for name in recipe.plugins]
     with plugged_in(plugins):
         resolver = Resolver(recipe, file.parent, data, out, _how(options))
         grids = spread(resolver, options.table or list(recipe.tables), options.seeds, options.settings)
@@ -150,7 +151,7 @@ def _work(plan: Schedule, options: BenchArguments, engine: Engine, makers: Store
     left, problems = [unit for unit in plan.units if not unit.is_done], []
     paths = [
         parent_work,
-        *plan.plugins,
+        *(each for each in plan.plugins if isinstance(each, Path)),
         *{unit.private.file if isinstance(unit, Cell) else unit.data.file for unit in left},
     ]
     engine.check("The recipe", partial(_require_shared, paths), on_gpu)

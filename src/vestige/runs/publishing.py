@@ -2,16 +2,14 @@
 
 import contextlib
 import filecmp
-import io
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from torchvision.transforms.functional import to_pil_image
 
 from vestige.core import files
-from vestige.data.images import ImageSet
+from vestige.data.images import ImageSet, as_png
 from vestige.errors import InputError
 from vestige.results import Results, as_json, read_results
 from vestige.results.classes import ClassResult
@@ -40,6 +38,15 @@ def saved_pictures(folder: Path, attack: str, described: ClassResult) -> list[Pa
     pictures = (folder / PICTURES).resolve()
     paths = (pictures / attack / described.folder / f"{n}.png" for n in range(described.attacks[attack].images))
     return [file for file in paths if file.is_file() and file.resolve().is_relative_to(pictures)]
+
+
+def require_replaceable(folder: Path) -> None:
+    """Windows cannot replace a file that a spreadsheet has open, which must not be found out at the audit's end."""
+    for file in folder.glob("membership*.csv"):
+        try:
+            file.open("r+b").close()
+        except PermissionError:
+            raise InputError(f"{file} cannot be replaced. Close the program that has it open, and run again.") from None
 
 
 def publish(
@@ -103,6 +110,4 @@ def _write_pictures(staged: Path, results: Results, reconstructions: Mapping[str
             destination = staged / PICTURES / attack / described.folder
             destination.mkdir(parents=True)
             for number, pixels in enumerate(images.pixels(np.flatnonzero(images.labels == label))):
-                content = io.BytesIO()
-                to_pil_image(pixels).save(content, "png")
-                files.write(destination / f"{number}.png", content.getvalue(), "shareable")
+                files.write(destination / f"{number}.png", as_png(pixels), "shareable")

@@ -46,6 +46,15 @@ COMMANDS = {
     "prior": "prior public.npz --arch dcgan --set dcgan.steps=2 --set dcgan.width=4",
     "bench": "bench recipe.toml --data .",
 }
+RUN_WHOLE_COMMANDS = {"digits", "patterns", "command", "audit", "world", "shared"}
+"""A test that uses one of these fixtures is slow."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if RUN_WHOLE_COMMANDS & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -55,6 +55,7 @@ def attack(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PICTURING, *ON_SHADOWS])
 class TestContract:
     @pytest.mark.parametrize("clause", [contract.takes_images_of_any_shape, contract.reports_every_query])

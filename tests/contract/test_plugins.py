@@ -12,6 +12,7 @@ import vestige
 from vestige import InputError, plugin
 from vestige.attacks.suites import ATTACKS
 
+pytestmark = pytest.mark.slow
 GUIDE = (Path(__file__).parents[2] / "docs/plugins.md").read_text(encoding="utf-8")
 SOURCE, SUBCLASSING, CHECKING = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 FEW = {"sparse.steps": 3}

@@ -13,6 +13,7 @@ from test_documented_interface import keys_of, read
 
 import vestige
 
+pytestmark = pytest.mark.slow
 RUNNING = "--device --threads --precision --set"
 OF_MODEL = f"--weights --size --channels --mean --std --trust --bgr --resize --seed --plugin --out {RUNNING}"
 OF_AUDIT = (

@@ -13,6 +13,7 @@ from vestige.priors.stylegan2.network import Shape, StyleGan2
 from vestige.recipes import benching
 from vestige.recipes.recipe import Model, Part, Prior, read_recipe
 
+pytestmark = pytest.mark.slow
 RECIPES = Path(__file__).parents[2] / "recipes"
 PAPERS_TABLES = {
     "kedmi": [f"table-{n}" for n in range(1, 7)],

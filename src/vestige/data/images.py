@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
 
 from vestige.core import files
 from vestige.core.rng import Seed
@@ -110,5 +110,5 @@ def to_pixels(images: Tensor) -> Tensor:
 def as_png(pixels: Tensor) -> bytes:
     """Encodes one uint8 image, CHW."""
     content = io.BytesIO()
-    to_pil_image(pixels).save(content, "png")
+    Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy()).save(content, "png")
     return content.getvalue()

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -26,7 +27,7 @@ from vestige.report.wording import (
 )
 from vestige.results import Results
 from vestige.results.base import VERDICTS
-from vestige.threat import Findings, Section
+from vestige.threat import Findings
 from vestige.thresholds import EXPOSURE_LIMIT
 
 LARGE_PICTURE, SMALL_PICTURE, LARGEST_PNG = 160, 96, 32
@@ -58,8 +59,8 @@ def render_report(results: Results, findings: Mapping[str, Findings], private_im
     return page.render(
         context | vars(results),
         answers=answers_of(results),
-        glances=[_template_of(each) for each in glances],
-        sections=[_template_of(each) for each in sections],
+        glances=[_template_at(each.template) for each in glances],
+        sections=[_template_at(each.template) for each in sections],
         picture_of=_strip,
         best_picture_of=lambda images: _strip(images.subset(np.arange(1)), is_large=True),
         of_class=lambda images, n: images.subset(images.labels == np.unique(images.labels)[n]),
@@ -79,8 +80,9 @@ def render_report(results: Results, findings: Mapping[str, Findings], private_im
     )
 
 
-def _template_of(section: Section) -> jinja2.Template:
-    return environment().from_string(section.template.read_text("utf-8"))
+@cache
+def _template_at(file: Path) -> jinja2.Template:
+    return environment().from_string(file.read_text("utf-8"))
 
 
 def _height_in_plot(exposure: float) -> float:

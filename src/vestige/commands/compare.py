@@ -13,6 +13,7 @@ from vestige.judging.judge import JudgeSettings
 from vestige.judging.rejudging import judged_alike
 from vestige.keywords import CompareKeywords, StrPath
 from vestige.options import CompareArguments
+from vestige.report.answers import answers_of
 from vestige.report.comparison import JSON_START, Comparison, comparison_of, is_comparison, render_comparison
 from vestige.results import Results, as_json, read_results
 from vestige.runs.data_record import fingerprints_of
@@ -61,9 +62,12 @@ def compare(runs: Sequence[StrPath | AuditResult], **keywords: Unpack[CompareKey
             results = judged_alike(runs, results, private, public)
     record = unused_name(out.with_suffix(".json"), lambda x: x.is_file() and x.read_bytes().startswith(JSON_START))
     comparison = comparison_of(_titles(runs), runs, results, out, record, unlike)
+    # The gate of an earlier release's run followed another rule, so no release decision is drawn from it.
+    last = read_results(runs[-1])
+    answers = answers_of(last) if last.threats and last.gate else None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        files.write(out, render_comparison(comparison).encode(), "shareable")
+        files.write(out, render_comparison(comparison, answers=answers).encode(), "shareable")
         files.write(record, as_json(comparison.as_data()), "shareable")
     except OSError as error:
         raise InputError(f"--out {out}: {error.strerror}.") from None

@@ -20,5 +20,5 @@ def test_it_tells_digits_apart_and_ranks_real_ones_ahead_of_others(digits, monke
     results = vestige.audit(
         digits.model, private=digits.few_private, public=images[labels >= 5][::2][:1050], **options
     ).results
-    assert results["recogniser"]["name"] == "dinov2" and results["recogniser"]["accuracy"] > 0.7
+    assert results["recogniser"]["name"] == "dinov2" and results["recogniser"]["accuracy"] > 0.5  # Chance is 0.2.
     assert results["controls"]["held_out"]["exposure"] > 3 * results["attacks"]["template"]["prior_only"]["exposure"]

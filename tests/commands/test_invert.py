@@ -41,7 +41,9 @@ def test_the_command_writes_a_grid_and_each_picture(patterns, command):
     line = "invert net.py:build --weights weights.pt --public public.npz --attack linear --effort quick --out pictures"
     assert "pictures/linear.png" in command(line).out
     Path("pictures/reconstructions/linear/1/mine.png").write_text("mine")
+    Path("pictures/reconstructions/linear/2/2024.png").write_text("mine")
     assert command(f"{line} --set linear.images=2").code == 0
+    assert Path("pictures/reconstructions/linear/2/2024.png").read_text() == "mine"
     assert {file.name for file in Path("pictures/reconstructions/linear/1").iterdir()} == {"0.png", "1.png", "mine.png"}
     assert Image.open("pictures/linear.png").width > 3 * 56
 

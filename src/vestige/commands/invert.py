@@ -144,7 +144,7 @@ def _load(options: InvertArguments, store: Store, compute: Compute) -> tuple[lis
 def _samples_of_prior(options: InvertArguments, compute: Compute) -> np.ndarray:
     """They stand in for the public images, on which the model is tried."""
     if options.prior is None:
-        raise InputError("Give --public, with images that an outsider has, or a generator of such as --prior.")
+        raise InputError("Give --public, with images that an outsider has, or give a generator as --prior.")
     prior = load_prior(Path(options.prior.path), compute)
     latents = prior.sample(SAMPLES_OF_A_PRIOR, Seed(0).generator(compute.device))
     return torch.cat([to_pixels(prior.render(row)) for row in latents.split(1)]).permute(0, 2, 3, 1).numpy()
@@ -177,9 +177,11 @@ def _save(found: Inversion, out: Path) -> None:
     for name, own in zip(folder_names(list(found.names.values())), pixels, strict=True):
         folder = out / PICTURES / found.attack / name
         folder.mkdir(parents=True, exist_ok=True)
-        for earlier in folder.glob("*.png"):
-            if earlier.stem.isdigit():
-                earlier.unlink()
+        # An earlier run's pictures are numbered without a gap. Any other file is the user's.
+        surplus = len(own)
+        while (folder / f"{surplus}.png").exists():
+            (folder / f"{surplus}.png").unlink()
+            surplus += 1
         for number, picture in enumerate(own):
             files.write(folder / f"{number}.png", as_png(picture), "shareable")
     files.write(out / f"{found.attack}.png", found._repr_png_(), "shareable")

@@ -35,8 +35,8 @@ REGISTRIES: dict[str, Registry[Any]] = {
     "MEMBERSHIP_ATTACKS": MEMBERSHIP_ATTACKS,
 }
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
-RESERVED = {*setting_owners().keys() - ATTACKS.keys(), *ALTERATIONS, *MEMBERSHIP_HEADINGS}
-RESERVED |= {FALLBACK, "none", "suite", "blind", "lookalikes"}
+RESERVED = {*setting_owners().keys() - ATTACKS.keys(), *ALTERATIONS, FALLBACK, "none", "suite"}
+RESERVED_BY_KIND = {ATTACKS.kind: {"lookalikes"}, MEMBERSHIP_ATTACKS.kind: {*MEMBERSHIP_HEADINGS, "blind"}}
 
 Added = dict[str, list[str]]
 """The names that plug-ins brought, by kind."""
@@ -148,7 +148,8 @@ def _register(namespace: Mapping[str, Any], title: str, added: Added) -> None:
 def _fault_of_name(name: object, registry: Registry[Any]) -> str | None:
     if not isinstance(name, str) or not NAME.fullmatch(name):
         return "needs a name of up to 40 small letters, digits, - and _ that starts with a letter"
-    return "has a name that is taken. Rename it" if name in registry or name in RESERVED else None
+    taken = {*registry, *RESERVED, *RESERVED_BY_KIND.get(registry.kind, ())}
+    return "has a name that is taken. Rename it" if name in taken else None
 
 
 def _defines_settings(kind: Any) -> bool:

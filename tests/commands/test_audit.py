@@ -15,7 +15,7 @@ from vestige.extractors.inception import WEIGHTS_FILE, load_inception
 from vestige.nets.small_cnns import cnn3
 from vestige.options import TrainOptions
 
-SHORT = {"judge.steps": 300, "linear.steps": 60}
+SHORT = {"judge.steps": 120, "linear.steps": 60}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_the_attack_beats_the_controls(real, digits):
 def test_a_miniature_of_the_standard_suite(real, digits):
     students = {"students.steps": 60, "students.queries": 1000, "students.share": 0.3}
     settings = {f"{name}.{key}": value for name in ("linear", "ifgmi") for key, value in students.items()}
-    settings |= {"judge.steps": 300, "judge.width": 16, "linear.steps": 40, "ifgmi.steps": 30, "ifgmi.pool": 100}
+    settings |= {"judge.steps": 120, "judge.width": 16, "linear.steps": 40, "ifgmi.steps": 30, "ifgmi.pool": 100}
     results = real(digits.model, effort="standard", settings=settings | {"ifgmi.prior": "pca"}).results
     classes = results["classes"]
     assert all(results["attacks"][name]["verified"] >= 0.6 for name in ("linear", "ifgmi"))

@@ -24,24 +24,25 @@ from vestige.results.classes import JudgeFacts
 from vestige.settings import Presets, configure_owner, settings
 from vestige.targets.classifier import Classifier
 from vestige.training.classifier import Draw, augment, balanced_draw, fit, may_mirror
+from vestige.training.muon import Muon
 
 PRIVATE_PER_STEP = 48
 PUBLIC_PER_STEP = 10
 SCRAMBLED_PER_STEP = 6
 """Private images with their parts out of place. Without them, the judge names any heap of a class's strokes."""
 MARGIN = 0.15
-RATE = 4e-3
+RATE = 0.05
 MOST_STRANGERS_NAMED = 0.5
 
 
 @settings
 class JudgeSettings:
     presets: ClassVar[Presets] = {
-        "quick": {"steps": 1000, "width": 16},
+        "quick": {"steps": 400, "width": 16},
         "paper": {"steps": 30_000, "width": 64, "largest_side": 128},
     }
 
-    steps: PositiveInt = 3000
+    steps: PositiveInt = 1200
     width: PositiveInt = 24
     largest_side: Annotated[int, Field(ge=4, le=256)] = 64
 
@@ -104,7 +105,7 @@ def train_judge(
     artefact = store.artefact(
         "judge", settings.steps, settings.width, settings.largest_side, private.fingerprint, public.fingerprint
     )
-    fit("Training the judge", network, draw, settings.steps, RATE, artefact, seed, compute, _margin_loss)
+    fit("Training the judge", network, draw, settings.steps, RATE, artefact, seed, compute, _margin_loss, Muon)
     embed = fold_batch_norm(frozen_copy(network.embed, compute.device))
 
     def look(images: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,8 @@ from vestige.training.loop import Stateful, Step, minimise, train
 Labels = TypeVar("Labels")
 Draw = Callable[[Seed], tuple[Tensor, Labels]]
 """Gives one step's inputs and labels."""
+MakeOptimiser = Callable[[list[nn.Parameter], float], torch.optim.Optimizer]
+"""Takes the parameters to learn, and the rate."""
 
 WARM_UP = 0.1
 MOST_BYTES_ON_DEVICE = 2**28
@@ -72,6 +74,10 @@ def augmented_draw(images: ImageSet, size: tuple[int, int], batch: int, device: 
     return draw
 
 
+def adamw(parameters: list[nn.Parameter], rate: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, rate, weight_decay=0.05, fused=True)
+
+
 def fit(
     title: str,
     network: nn.Module,
@@ -82,6 +88,7 @@ def fit(
     seed: Seed,
     compute: Compute,
     loss: Callable[[Tensor, Labels], Tensor],
+    make_optimiser: MakeOptimiser = adamw,
 ) -> None:
     def stepper(optimiser: torch.optim.Optimizer) -> Step:
         def step(index: int, seed: Seed) -> None:
@@ -92,7 +99,7 @@ def fit(
 
         return step
 
-    fit_by(title, network, stepper, steps, rate, artefact, seed, compute)
+    fit_by(title, network, stepper, steps, rate, artefact, seed, compute, make_optimiser)
 
 
 def fit_by(
@@ -104,14 +111,15 @@ def fit_by(
     artefact: Artefact,
     seed: Seed,
     compute: Compute,
+    make_optimiser: MakeOptimiser = adamw,
 ) -> None:
-    """Trains `network` in place with AdamW on a warm-up and cosine schedule, or loads the finished weights."""
+    """Trains `network` in place on a warm-up and cosine schedule, or loads the finished weights."""
     network.to(compute.device, memory_format=compute.layout)  # type: ignore[call-overload]
 
     def build() -> dict[str, Tensor]:
         network.train()
         learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        optimiser = torch.optim.AdamW(learning, rate, weight_decay=0.05, fused=True)
+        optimiser = make_optimiser(learning, rate)
         update = stepper(optimiser)
 
         def step(index: int, seed: Seed) -> None:

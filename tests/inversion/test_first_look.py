@@ -1,6 +1,7 @@
 """A model that plainly leaks is said to, before any judge is trained."""
 
-import numpy as np
+from collections import Counter
+
 import pytest
 from people import FACES, LABELS, OTHERS, PRIVATE, RECOGNISER, STRANGERS, model_of
 from torch import nn
@@ -14,19 +15,20 @@ from vestige.inversion import first_look
 def audit(monkeypatch, capsys):
     monkeypatch.setattr(first_look, "PUBLIC_IMAGES", 400)
 
-    def run(faces, recogniser=None, **options):
+    def run(model, recogniser=None, **options):
         data = {"private": (PRIVATE, LABELS), "public": STRANGERS, "skip_accuracy_check": True}
         settings = RECOGNISER | {"recogniser.crop": 1} | options.pop("settings", {})
         options = {"attack": "template", "recogniser": recogniser or nn.Flatten(), "settings": settings} | options
-        return vestige.audit(model_of(faces), **data | options), capsys.readouterr().err
+        return vestige.audit(model, **data | options), capsys.readouterr().err
 
     return run
 
 
 def test_a_leak_is_printed_first_and_a_harmless_model_gets_the_full_look(audit):
-    _, printed = audit(FACES, attack=["template", "linear"], settings={"judge.steps": 2, "linear.steps": 2})
+    settings = {"judge.steps": 2, "linear.steps": 2, "linear.students.steps": 2}
+    _, printed = audit(model_of(FACES), attack=["template", "linear"], settings=settings)
     assert printed.index("This model leaks") < min(printed.index("Inverting"), printed.index("Training the judge"))
-    result, printed = audit(OTHERS)
+    result, printed = audit(model_of(OTHERS))
     assert (
         "This model leaks" not in printed and result.results["attacks"]["template"]["settings"]["public_images"] > 400
     )
@@ -35,20 +37,23 @@ def test_a_leak_is_printed_first_and_a_harmless_model_gets_the_full_look(audit):
 def test_what_was_printed_stands_even_if_the_full_attack_fails(audit, monkeypatch):
     fit = Template.fit
     monkeypatch.setattr(Template, "fit", lambda self, white, y: fit(self, white, y) * (self.public_images == 400))
-    result, printed = audit(FACES)
+    result, printed = audit(model_of(FACES))
     assert "This model leaks" in printed and list(result.verdicts.values()).count("leaks") >= 3
 
 
-def test_it_shows_the_recogniser_no_image_twice(audit, monkeypatch):
-    seen = []
+@pytest.mark.parametrize("budget", [None, 900])
+def test_it_shows_neither_the_model_nor_the_recogniser_an_image_twice(audit, monkeypatch, budget):
+    def images_seen():
+        seen = Counter()
 
-    def counted(images):
-        seen.append(len(images))
-        return images.flatten(1)
+        def counted(name, function):
+            return lambda images: seen.update({name: len(images)}) or function(images)
 
-    audit(FACES, counted)
-    with_first_look = np.sum(seen)
-    seen.clear()
+        model = counted("model", model_of(FACES))
+        _, printed = audit(model, counted("recogniser", nn.Flatten()), access="scores", max_queries=budget)
+        return seen, "This model leaks" in printed
+
+    with_first_look, is_printed = images_seen()
+    assert is_printed and min(with_first_look.values()) > len(STRANGERS)
     monkeypatch.setattr(first_look, "PUBLIC_IMAGES", 10_000)
-    audit(FACES, counted)
-    assert with_first_look == np.sum(seen) > len(STRANGERS)
+    assert images_seen() == (with_first_look, False)

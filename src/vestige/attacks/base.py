@@ -21,7 +21,7 @@ from vestige.settings import Access, Presets
 from vestige.targets.target import Target
 
 STANDARDISING_IMAGES = 500
-ANSWERS_PER_FILE = 2000
+ANSWERS_PER_FILE = 400
 
 Need = Literal["recogniser", "guide"]
 """A pretrained network that an attack needs: the audit's recogniser, or the one that guides a picture."""
@@ -58,7 +58,8 @@ class Adversary:
         return self.compute.rows_per_batch(self.public.size, prior.activations)
 
     def public_sample(self, count: int | None) -> ImageSet:
-        return self.public.sample(count or len(self.public), self.seed.child("public sample"))
+        """A smaller sample is the start of a larger one, so the two share their stored answers."""
+        return self.public.subset(self.seed.child("public sample").numpy().permutation(len(self.public))[:count])
 
     def standardised_target(self) -> Target:
         return self.target.standardised(list(self.compute.batches(self.public_sample(STANDARDISING_IMAGES))))

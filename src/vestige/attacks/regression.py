@@ -92,7 +92,7 @@ class Regression:
 
     def _views(self, public: ImageSet, adversary: Adversary) -> Iterator[ImageSet]:
         yield public
-        mirrors = may_mirror(public)
+        mirrors = may_mirror(adversary.public)
         for share, mirrored in VIEWS[1 : self.views]:
             scale = torch.tensor([[share, -share if mirrored and mirrors else share]])
             batches = (to_pixels(reframe(batch, scale, 0 * scale)) for batch in public.batches(50))

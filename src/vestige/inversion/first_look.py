@@ -1,12 +1,14 @@
 """A small template attack that comes before all else, so that a model which plainly leaks is known to fail at once.
 
-It can only prove a leak. The full attack uses the same images again, so their features cost nothing more.
+It can only prove a leak. The full attack uses the same images again, so their answers and features cost
+nothing more.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from vestige.attacks.base import ANSWERS_PER_FILE
 from vestige.attacks.template import Template
 from vestige.core.progress import console
 from vestige.inversion.evidence import evidence_of_templates, queries_of
@@ -19,7 +21,7 @@ from vestige.results.classes import AttackEvidence
 from vestige.thresholds import FEWEST_LEAKS_AT_A_GLANCE
 
 ATTACK = "template"
-PUBLIC_IMAGES = 800
+PUBLIC_IMAGES = 2 * ANSWERS_PER_FILE
 STRANGERS = 300
 MOST_CLASSES = 40
 PHOTOS = 8
@@ -30,8 +32,7 @@ def leaks_at_a_glance(plan: Plan, trial: Trial) -> dict[int, AttackEvidence]:
     judges = trial.judges
     attack = plan.attacks.get(ATTACK)
     extractor = judges.recognisers.for_templates
-    # Under a budget, the attack must not ask anything twice.
-    if not isinstance(attack, Template) or extractor is None or trial.options.max_queries is not None:
+    if not isinstance(attack, Template) or extractor is None:
         return {}
     if min(attack.public_images, len(judges.splits.for_attacks)) < 2 * PUBLIC_IMAGES:
         return {}

@@ -22,8 +22,9 @@ def _rating(adversary: Adversary) -> Callable[[Tensor], Tensor]:
     """The best that the access level allows. With labels only, that is a vote over random views."""
     target, rng = adversary.target, adversary.seed.child("look-alikes").generator(adversary.compute.device)
     if target.access == "white-box":
-        standardised = adversary.standardised_target()
-        return lambda images: standardised.average(lambda logits: logits, images)
+        # The scale of one model's logits changes no ranking.
+        rater = target if target.model_count == 1 else adversary.standardised_target()
+        return lambda images: rater.average(centred, images)
     if target.access == "scores":
         return lambda images: centred(target.answers(images))
 

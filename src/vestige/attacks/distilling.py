@@ -17,7 +17,7 @@ from vestige.data.images import ImageSet, to_pixels
 from vestige.ops.views import random_views
 from vestige.settings import settings
 from vestige.targets.target import Target, centred, standardising_gain
-from vestige.targets.task import LEAST_PROBABILITY
+from vestige.targets.task import LEAST_PROBABILITY, MultiLabel
 from vestige.training.classifier import may_mirror
 from vestige.training.shadows import Shadow, ShadowSettings, Teaching, distil
 
@@ -71,6 +71,10 @@ def distil_target(adversary: Adversary, chosen: Distillation) -> list[Shadow]:
     teaching: Teaching = "probabilities"
     if access == "white-box" or (access == "scores" and not _is_censored(lessons)):
         teaching, lessons = "logits", centred(lessons).mul_(standardising_gain(lessons))
+    elif adversary.target.task == MultiLabel():
+        teaching = "each label"
+        lessons = lessons.exp() if access == "scores" else lessons
+        lessons.mul_(1 - LABEL_SMOOTHING).add_(LABEL_SMOOTHING / 2)
     else:
         lessons = lessons.softmax(1) if access == "scores" else lessons
         lessons.mul_(1 - LABEL_SMOOTHING).add_(LABEL_SMOOTHING / lessons.shape[1])

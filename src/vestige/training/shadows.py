@@ -1,5 +1,6 @@
 """Shadows: models that learn to give the target's answers, and whose gradients are the adversary's own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -21,7 +22,12 @@ from vestige.training.classifier import balanced_positions, fit
 
 BATCH = 64
 
-Teaching = Literal["logits", "probabilities"]
+Teaching = Literal["logits", "probabilities", "each label"]
+LOSSES: dict[Teaching, Callable[[Tensor, Tensor], Tensor]] = {
+    "logits": F.mse_loss,
+    "probabilities": F.cross_entropy,
+    "each label": F.binary_cross_entropy_with_logits,
+}
 
 
 def _known(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -71,7 +77,7 @@ def distil(
     """`lessons` are the logits or probabilities to give `images`, and `store`'s keys must cover them. In fp32."""
     size = shrunk(images.size, chosen.largest_side)
     draw_positions = balanced_positions(OneClass().best(lessons).numpy(), BATCH)
-    loss = F.mse_loss if teaching == "logits" else F.cross_entropy
+    loss = LOSSES[teaching]
 
     def draw(seed: Seed) -> tuple[Tensor, Tensor]:
         positions = draw_positions(seed)

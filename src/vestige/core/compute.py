@@ -28,6 +28,7 @@ PIXELS_PER_BATCH = {"cpu": 40 * 64 * 64, "gpu": 512 * 64 * 64}
 ACTIVATIONS_PER_BATCH = {"cpu": 2**25, "gpu": 2**29}
 USUAL_MEMORY = 2**34
 """Of the GPU that those are for."""
+EFFICIENT_ROWS = 16
 MOST_ROWS = {"cpu": 256, "gpu": 2048}
 MOST_HALVINGS = MOST_ROWS["gpu"].bit_length() - 1
 SECONDS_OF_LOAD, SPARE_CORE = 0.3, 0.7
@@ -77,9 +78,10 @@ class Compute:
     def rows_per_batch(self, size: tuple[int, int], activations: int = 1) -> int:
         kind = "cpu" if self.device.type == "cpu" else "gpu"
         pixels, values = (int(self.room * each[kind]) for each in (PIXELS_PER_BATCH, ACTIVATIONS_PER_BATCH))
-        return max(
-            min(max(pixels // (size[0] * size[1]), 4), MOST_ROWS[kind], values // activations) >> self.halvings, 1
-        )
+        rows = pixels // (size[0] * size[1])
+        # A batch of very few images spends much of its time fetching the weights, which is worth some more memory.
+        rows = max(rows, min(3 * rows, EFFICIENT_ROWS), 4)
+        return max(min(rows, MOST_ROWS[kind], values // activations) >> self.halvings, 1)
 
     def batches(self, images: Batched) -> Iterator[Tensor]:
         return images.batches(self.rows_per_batch(images.size), self.device)

@@ -90,7 +90,8 @@ def no_download(monkeypatch):
 @pytest.fixture(autouse=True)
 def brief_decoys(request, monkeypatch):
     """Where the attack takes a few steps, so do its decoys. A test that compares processes opts out."""
-    if {"tiny_audit", "patterns"} & set(request.fixturenames) and not request.node.get_closest_marker("processes"):
+    is_brief = {"tiny_audit", "patterns", "world"} & set(request.fixturenames)
+    if is_brief and not request.node.get_closest_marker("processes"):
         monkeypatch.setattr(decoys, "ATTACK", replace(decoys.ATTACK, steps=3))
 
 

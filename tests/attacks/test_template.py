@@ -112,6 +112,15 @@ def test_composite_leads_on_large_images_and_its_guide_never_judges(world, guide
     assert list(results["attacks"]) == ["composite", "linear", "template"] and not results["judge"]["is_recogniser"]
 
 
+@pytest.mark.parametrize("of_others", [False, True])
+def test_beside_composite_linear_runs_for_each_class_that_does_not_leak_yet(world, guide, monkeypatch, of_others):
+    monkeypatch.setattr("vestige.attacks.suites.LARGEST_UNGUIDED", 40)
+    results = world(of_others=of_others, settings={"composite.steps": 2}).record
+    assert [each.verdict == "leaks" for each in results.classes] == [not of_others] * len(results.classes)
+    assert all(("linear" in each.attacks) == of_others for each in results.classes)
+    assert results.skipped == ([] if of_others else ["linear"])
+
+
 def test_the_guide_joins_a_named_recogniser_for_templates_alone(world, guide, monkeypatch):
     searched, queries_from = {}, Crowd.queries_from
 

@@ -81,8 +81,8 @@ def fragile(tmp_path):
     assert (tmp_path / "died").exists()
 
 
-@pytest.mark.processes
 class TestTwoNodes:
+    @pytest.mark.processes
     def test_an_audit_survives_a_killed_worker(self, head, fragile, tiny_audit, digits, tmp_path):
         settings = {"fragile.steps": 3, "judge.steps": 3, "judge.width": 4}
         local = tiny_audit(attack="fragile", plugins=fragile, settings=settings, threads=1)
@@ -96,6 +96,7 @@ class TestTwoNodes:
         assert sum(worker["units"] for worker in workers if worker["name"].startswith("node ")) == 3
         assert here == there
 
+    @pytest.mark.processes
     def test_a_bench_gives_the_same_tables(self, head, patterns, command):
         for out, flags in (("here", ""), ("there", "--ray=auto")):
             assert command(f"{patterns.bench} --seeds 0,1 --threads=1 --out {out} {flags}").code == 0

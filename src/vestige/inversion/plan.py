@@ -32,6 +32,8 @@ class Stage:
 
     attacks: dict[str, Attack]
     judge: JudgeSettings
+    is_cheap: bool = False
+    """Whether it is worth running for every class that does not leak yet, even when the model fails anyway."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def make_plan(
     attacks = _in_one_space(attacks)
 
     judge = configure_owner(JudgeSettings, "judge", options.effort, options.settings)
-    if in_one_stage or options.attack or options.effort != "standard" or options.prior is not None:
+    if in_one_stage or options.attack or options.effort == "paper" or options.prior is not None:
         return Plan([Stage(attacks, judge)], scale, over_budget)
     return Plan(_in_stages(attacks, judge, options, access, trains_judge), scale, over_budget)
 
@@ -146,18 +148,22 @@ def _in_one_space(attacks: dict[str, Attack]) -> dict[str, Attack]:
 def _in_stages(
     attacks: dict[str, Attack], judge: JudgeSettings, options: Options, access: Access, trains_judge: bool
 ) -> list[Stage]:
-    """What the standard effort adds to the quick one waits, unless the user asked for it with a setting."""
-    added = SUITES[access]["standard"].keys() - SUITES[access]["quick"].keys()
-    slow = {
+    """An attack waits if `composite` leads it or the effort adds it, unless the user asked for it with a setting."""
+    may_wait = {
         name: attack
         for name, attack in attacks.items()
-        if name in added and isinstance(attack, ClassAttack) and not changes_for(name, options.settings)
+        if isinstance(attack, ClassAttack) and not changes_for(name, options.settings)
     }
-    fast = {name: attack for name, attack in attacks.items() if name not in slow}
-    if trains_judge and not changes_for("judge", options.settings):
-        stages = [Stage(fast, BRIEF), Stage({}, judge)]
-    else:
-        stages = [Stage(fast, judge)]
+    added = SUITES[access][options.effort].keys() - SUITES[access]["quick"].keys()
+    slow = {name: attack for name, attack in may_wait.items() if name in added}
+    second = {name: attack for name, attack in may_wait.items() if name == "linear" and "composite" in attacks}
+    first = {name: attack for name, attack in attacks.items() if name not in slow | second}
+    first_judge = BRIEF if trains_judge and not changes_for("judge", options.settings) else judge
+    stages = [Stage(first, first_judge)]
+    if second:
+        stages.append(Stage(second, first_judge, is_cheap=True))
+    if first_judge != judge:
+        stages.append(Stage({}, judge))
     return stages + [Stage({name: attack}, judge) for name, attack in slow.items()]
 
 

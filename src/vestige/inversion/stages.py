@@ -41,10 +41,13 @@ def run_stages(plan: Plan, trial: Trial) -> Examined:
 
     outcomes: dict[str, Outcome] = {}
     evidence: dict[int, ClassEvidence] = {}
-    undecided = classes
     second_look: set[int] = set()
     glanced = first_look.leaks_at_a_glance(plan, trial)
-    for stage in plan.stages:
+    for following in plan.stages:
+        undecided = _undecided(decisions_on(evidence), following) if evidence else classes
+        if not undecided:
+            break
+        stage = following
         outcomes = outcomes | {name: trial.attack(name, attack, undecided) for name, attack in stage.attacks.items()}
         examination = Examination(trial, judges.scorer(stage.judge), outcomes, classes)
         earlier = evidence
@@ -57,9 +60,6 @@ def run_stages(plan: Plan, trial: Trial) -> Examined:
             # What the first look proved, and printed, must stand.
             for label, proof in glanced.items():
                 evidence[label] = replace(evidence[label], attacks=evidence[label].attacks | {first_look.ATTACK: proof})
-        undecided = _undecided(decisions_on(evidence))
-        if not undecided:
-            break
 
     for label in with_cause("control"):
         had_every_attack = all(name in evidence[label].attacks for name in plan.class_attacks)
@@ -70,8 +70,10 @@ def run_stages(plan: Plan, trial: Trial) -> Examined:
     return Examined(stage, examination, evidence, decisions_on(evidence))
 
 
-def _undecided(decisions: Mapping[int, Decision]) -> list[int]:
-    """Returns the classes that are worth a slower stage."""
+def _undecided(decisions: Mapping[int, Decision], stage: Stage) -> list[int]:
+    """Returns the classes that are worth the stage."""
+    if stage.is_cheap:
+        return [label for label, each in decisions.items() if each.verdict != "leaks"]
     if all(each.verdict != "leaks" for each in decisions.values()):
         return [label for label, each in decisions.items() if each.cause != "data"]
     # The model fails anyway, unless its leaks are waived. Then it matters whether enough of the rest can be cleared.

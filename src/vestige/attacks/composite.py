@@ -17,7 +17,7 @@ from vestige.extractors.base import Patches
 from vestige.ops.search import Search
 from vestige.ops.views import random_views
 from vestige.priors.windows import Windows, WindowsPrior
-from vestige.settings import Presets, settings
+from vestige.settings import settings
 from vestige.training.classifier import may_mirror
 
 USUAL_IMAGES = 300
@@ -65,11 +65,6 @@ class Composite(Regression):
     """A picture that DINOv2 matches with the class's template and its look-alikes; needs only answers."""
 
     needs: ClassVar[Need] = "guide"
-    presets: ClassVar[Presets] = {
-        **Regression.presets,
-        "quick": {**Regression.presets["quick"], "steps": 20, "lookalikes": 20},
-    }
-
     images: PositiveInt = 1
     steps: PositiveInt = 50
     lookalikes: PositiveInt = 40

@@ -149,7 +149,7 @@ def _in_stages(
     attacks: dict[str, Attack], judge: JudgeSettings, options: Options, access: Access, trains_judge: bool
 ) -> list[Stage]:
     """An attack waits if `composite` leads it or the effort adds it, unless the user asked for it with a setting."""
-    may_wait = {
+    may_wait: dict[str, Attack] = {
         name: attack
         for name, attack in attacks.items()
         if isinstance(attack, ClassAttack) and not changes_for(name, options.settings)

@@ -79,6 +79,8 @@ def test_a_class_that_was_not_tested_has_not_got_better(runs):
 
     assert change_between(before, with_all(verdict="not_detected")).verdict == "better"
     assert change_between(before, with_all(verdict="inconclusive", cause="model")).verdict == "unclear"
+    assert change_between(before, with_all(verdict="not_detected")).better
+    assert not change_between(before, with_all(verdict="inconclusive", cause="borderline")).better
 
 
 def test_another_seed_is_neither_better_nor_worse_and_a_report_without_pictures_gives_none(runs, tmp_path):

@@ -78,11 +78,14 @@ def change_between(before: Results, after: Results, same_crowd: bool = True) -> 
         figures = {"leaking": of_shares(flags)} | figures
     names = [old.name for old, _ in pairs]
     newly = [name for name, (was, is_now) in zip(names, flags, strict=True) if is_now and not was]
+    # A class that is now inconclusive may leak as much as before.
+    uncleared = {new.name for _, new in pairs if same_crowd and not new.is_cleared}
+    no_longer = [name for name, (was, is_now) in zip(names, flags, strict=True) if was and not is_now]
     return Change(
         verdict=verdict,
         figures=figures,
         classes=len(pairs),
-        better=[name for name, (was, is_now) in zip(names, flags, strict=True) if was and not is_now],
+        better=[name for name in no_longer if name not in uncleared],
         worse=list(dict.fromkeys([*risen, *newly])),
     )
 

@@ -10,13 +10,16 @@ from torch.overrides import TorchFunctionMode
 from vestige import InputError
 from vestige.attacks.composite import PatchSpace
 from vestige.core.compute import Compute, backing_off
+from vestige.core.files import scratch_folder
 from vestige.core.rng import Seed
 from vestige.data.geometry import Geometry
+from vestige.data.images import ImageSet, to_pixels
 from vestige.nets.architectures import ARCHITECTURES
 from vestige.ops.freezing import fold_batch_norm, frozen_copy
 from vestige.priors.pca import principal_components
 from vestige.targets.classifier import build_classifier
 from vestige.targets.loading import load_model
+from vestige.training.classifier import balanced_draw
 
 IMAGES = torch.rand(4, 1, 4, 4, generator=Seed(0).generator())
 FULL_APPLE = "MPS backend out of memory (MPS allocated: 17.9 GB)"
@@ -134,6 +137,17 @@ def test_float64_is_cast_before_it_is_moved():
     with fake_gpu():
         copy = frozen_copy(network, torch.device("cuda", 0))
         assert {(each.dtype, each.device.type) for each in (copy.registered, copy.plain)} == {(torch.float32, "cuda")}
+
+
+def test_a_small_training_set_is_read_once_for_a_gpu_and_gives_the_same_batches(tmp_path):
+    images = ImageSet.write(scratch_folder(tmp_path) / "images.pixels", [(to_pixels(IMAGES), torch.arange(4))])
+    expected = balanced_draw(images, 6, torch.device("cpu"))(Seed(0))
+    with fake_gpu():
+        draw = balanced_draw(images, 6, torch.device("cuda:0"))
+        images.file.unlink()
+        drawn = draw(Seed(0))
+        assert all(each.is_cuda for each in drawn)
+        torch.testing.assert_close([each.cpu() for each in drawn], list(expected))
 
 
 def test_factorisations_stay_on_the_cpu():

@@ -114,3 +114,18 @@ def test_a_bench_keeps_the_table_that_it_replaces(patterns, command):
     assert "kept" not in command(f"{patterns.bench} --out bench --seeds 0,1").out
     assert "bench/tables/earlier/only" in command(f"{patterns.bench} --out bench --seeds 2").out
     assert Path("bench/tables/earlier/only/only.md").read_text() == before != Path("bench/tables/only.md").read_text()
+
+
+def test_a_table_that_a_spreadsheet_holds_is_named_before_any_work(patterns, monkeypatch):
+    patterns.audit()
+    Path("run/membership.csv").touch()
+    open_file = Path.open
+
+    def as_on_windows(path, mode="r", *others, **options):
+        if path.name == "membership.csv" and "+" in mode:
+            raise PermissionError
+        return open_file(path, mode, *others, **options)
+
+    monkeypatch.setattr(Path, "open", as_on_windows)
+    with pytest.raises(InputError, match="Close the program that has it open"):
+        patterns.audit(lambda images: pytest.fail("it asked the model"))

@@ -22,6 +22,7 @@ from vestige.thresholds import FEWEST_LEAKS_AT_A_GLANCE
 
 ATTACK = "template"
 PUBLIC_IMAGES = 2 * ANSWERS_PER_FILE
+"""The full attack can reuse only whole files of answers."""
 STRANGERS = 300
 MOST_CLASSES = 40
 PHOTOS = 8

@@ -50,7 +50,8 @@ def test_it_shows_neither_the_model_nor_the_recogniser_an_image_twice(audit, mon
             return lambda images: seen.update({name: len(images)}) or function(images)
 
         model = counted("model", model_of(FACES))
-        _, printed = audit(model, counted("recogniser", nn.Flatten()), access="scores", max_queries=budget)
+        result, printed = audit(model, counted("recogniser", nn.Flatten()), access="scores", max_queries=budget)
+        assert seen["model"] == result.record.attacks["template"].queries + result.record.run.other_queries
         return seen, "This model leaks" in printed
 
     with_first_look, is_printed = images_seen()

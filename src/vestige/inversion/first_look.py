@@ -10,6 +10,7 @@ import numpy as np
 
 from vestige.attacks.base import ANSWERS_PER_FILE
 from vestige.attacks.template import Template
+from vestige.core.ledger import Cost
 from vestige.core.progress import console
 from vestige.inversion.evidence import evidence_of_templates, queries_of
 from vestige.inversion.outcomes import TemplateOutcome
@@ -39,6 +40,8 @@ def leaks_at_a_glance(plan: Plan, trial: Trial) -> dict[int, AttackEvidence]:
         return {}
     outcome = trial.attack(ATTACK, replace(attack, public_images=PUBLIC_IMAGES), judges.inputs.audited)
     assert isinstance(outcome, TemplateOutcome)
+    # The full attack counts these queries when it loads their answers.
+    judges.store.ledger.replay(Cost(-outcome.preparing.queries, 0))
 
     seed = judges.seed.child("crowd")
     splits = replace(judges.splits, crowd=judges.splits.crowd.sample(STRANGERS, seed))
